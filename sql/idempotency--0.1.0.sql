@@ -1,0 +1,180 @@
+\echo Use "CREATE EXTENSION idempotency" to load this file. \quit
+
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+-- The owner of a schema can drop and replace what is in it, so it must be a superuser.
+DO $$
+DECLARE
+    owner_is_superuser boolean := (
+        SELECT rolsuper FROM pg_namespace JOIN pg_roles ON pg_roles.oid = nspowner
+        WHERE nspname = 'idempotency');
+BEGIN
+    IF owner_is_superuser IS NULL THEN
+        CREATE SCHEMA idempotency;
+    ELSIF NOT owner_is_superuser THEN
+        RAISE EXCEPTION 'schema "idempotency" exists and is not owned by a superuser'
+            USING ERRCODE = 'insufficient_privilege',
+                  HINT = 'Rename or drop that schema, or give it to a superuser.';
+    END IF;
+END $$;
+
+-- src/row.c reads and writes these columns by position. docs/architecture.md explains them.
+CREATE TABLE idempotency.key_store (
+    created_at       timestamptz NOT NULL,
+    expires_at       timestamptz,
+    attempt          integer NOT NULL,
+    response_status  integer,
+    key              text COLLATE "C" NOT NULL,
+    scope            text COLLATE "C" NOT NULL,
+    fingerprint      bytea NOT NULL,
+    response         jsonb,
+    response_body    bytea,
+    -- The rest is NULL for a key that was never leased, and so takes no space.
+    finished_at      timestamptz,
+    lease_expires_at timestamptz,
+    lease_xid        xid8,
+    ttl_microseconds bigint,
+    keep_until       timestamptz,
+    token_hash       bytea,
+    checkpoint       jsonb,
+    -- The key leads because it decides a comparison at once; most scopes are equal.
+    PRIMARY KEY (key, scope)
+) USING heap WITH (
+    -- The whole table turns over once a ttl, so the default of a fifth would come late.
+    autovacuum_vacuum_scale_factor = 0.02,
+    autovacuum_vacuum_threshold = 1000,
+    toast.autovacuum_vacuum_scale_factor = 0.02,
+    toast.autovacuum_vacuum_threshold = 1000,
+    -- Truncation locks every caller out, to give back space that new keys need again.
+    vacuum_truncate = false,
+    toast.vacuum_truncate = false
+);
+
+ALTER TABLE idempotency.key_store
+    ALTER key SET STORAGE MAIN,
+    ALTER scope SET STORAGE MAIN,
+    ALTER fingerprint SET STORAGE MAIN,
+    ALTER token_hash SET STORAGE MAIN;
+
+CREATE INDEX key_store_expiry ON idempotency.key_store (expires_at);
+
+-- This dumps the keys with the database. It is also how the library finds the table.
+SELECT pg_extension_config_dump('idempotency.key_store', '');
+
+CREATE VIEW idempotency.keys AS
+SELECT scope, key,
+       CASE WHEN lease_expires_at IS NULL THEN 'completed'
+            WHEN token_hash IS NOT NULL AND lease_expires_at > clock_timestamp() THEN 'in_progress'
+            ELSE 'abandoned'
+       END AS status,
+       response, response_status, response_body, created_at, expires_at, attempt,
+       lease_expires_at, checkpoint
+FROM idempotency.key_store
+WHERE expires_at IS NULL OR expires_at > clock_timestamp();
+
+CREATE TYPE @extschema@.idem_result AS (
+    outcome          text,
+    response         jsonb,
+    response_status  integer,
+    response_body    bytea,
+    expires_at       timestamptz,
+    attempt          integer,
+    token            uuid,
+    lease_expires_at timestamptz,
+    checkpoint       jsonb
+);
+
+CREATE FUNCTION @extschema@.idem_begin(
+    key text, request jsonb = NULL, scope text = '', ttl interval = NULL, wait interval = NULL,
+    lease interval = NULL, request_body bytea = NULL, issued_at timestamptz = NULL)
+RETURNS @extschema@.idem_result
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+CREATE FUNCTION @extschema@.idem_finish(
+    key text, response jsonb = NULL, scope text = '', response_status integer = NULL,
+    response_body bytea = NULL, token uuid = NULL)
+RETURNS @extschema@.idem_result
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+CREATE FUNCTION @extschema@.idem_checkpoint(
+    key text, checkpoint jsonb = NULL, scope text = '', lease interval = NULL, token uuid = NULL)
+RETURNS timestamptz
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+CREATE FUNCTION @extschema@.idem_release(key text, scope text = '', token uuid = NULL)
+RETURNS boolean
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+CREATE FUNCTION @extschema@.idem_once(
+    key text, request jsonb = NULL, scope text = '', ttl interval = NULL,
+    issued_at timestamptz = NULL)
+RETURNS boolean
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+CREATE FUNCTION @extschema@.idem_call(
+    key text, handler text, request jsonb = NULL, scope text = '', ttl interval = NULL,
+    wait interval = NULL, issued_at timestamptz = NULL)
+RETURNS @extschema@.idem_result
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+CREATE FUNCTION @extschema@.idem_lookup(key text, scope text = '')
+RETURNS @extschema@.idem_result
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+CREATE FUNCTION @extschema@.idem_purge(max_keys bigint = NULL)
+RETURNS bigint
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+CREATE FUNCTION @extschema@.idem_stats(
+    OUT new bigint, OUT replayed bigint, OUT in_progress bigint, OUT mismatched bigint,
+    OUT taken_over bigint, OUT expired_reused bigint, OUT purged bigint,
+    OUT oldest_replay interval, OUT last_purge_at timestamptz)
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+COMMENT ON TABLE idempotency.key_store IS 'private storage; use the view idempotency.keys';
+COMMENT ON VIEW idempotency.keys IS 'the unexpired idempotency keys; DELETE forgets them';
+COMMENT ON TYPE @extschema@.idem_result IS 'what became of an idempotency key';
+COMMENT ON FUNCTION @extschema@.idem_begin IS
+    'claim a key (new), or learn its stored response (replay) or that it is taken (in_progress)';
+COMMENT ON FUNCTION @extschema@.idem_finish IS 'store the response of a key that the caller owns';
+COMMENT ON FUNCTION @extschema@.idem_checkpoint IS
+    'save the progress of a leased key, and optionally renew the lease';
+COMMENT ON FUNCTION @extschema@.idem_release IS 'give up a claim or a lease without a response';
+COMMENT ON FUNCTION @extschema@.idem_once IS 'spend a key: true the first time, false after';
+COMMENT ON FUNCTION @extschema@.idem_call IS
+    'run handler(request) at most once for a key, and store or replay its response';
+COMMENT ON FUNCTION @extschema@.idem_lookup IS 'tell what became of a key, claiming nothing';
+COMMENT ON FUNCTION @extschema@.idem_purge IS 'delete expired keys now, and count them';
+COMMENT ON FUNCTION @extschema@.idem_stats IS
+    'counters of this database since the server started';
+
+-- The installer's default privileges must not open the stored responses to anyone.
+DO $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', pg_class.oid::regclass,
+                               CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM pg_class, aclexplode(relacl)
+        WHERE pg_class.oid IN ('idempotency.key_store'::regclass, 'idempotency.keys'::regclass)
+          AND grantee <> relowner
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+
+-- These check for USAGE on the schema idempotency themselves, so that one grant opens them all.
+GRANT EXECUTE ON FUNCTION
+    @extschema@.idem_begin, @extschema@.idem_finish, @extschema@.idem_checkpoint,
+    @extschema@.idem_release, @extschema@.idem_once, @extschema@.idem_call, @extschema@.idem_lookup
+TO PUBLIC;
+
+REVOKE ALL ON FUNCTION @extschema@.idem_purge, @extschema@.idem_stats FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION @extschema@.idem_stats TO pg_monitor;
+
+GRANT USAGE ON SCHEMA idempotency TO pg_database_owner WITH GRANT OPTION;
+GRANT SELECT, DELETE ON idempotency.keys TO pg_database_owner WITH GRANT OPTION;
+GRANT SELECT ON idempotency.key_store TO pg_database_owner WITH GRANT OPTION; -- for pg_dump
+GRANT EXECUTE ON FUNCTION @extschema@.idem_purge, @extschema@.idem_stats
+TO pg_database_owner WITH GRANT OPTION;

@@ -1,0 +1,239 @@
+/*
+ * arguments.c
+ *	  Checking and converting the arguments of the SQL functions.
+ *
+ * Sizes are read from toast headers, so that an oversized value is refused
+ * before it is fetched or decompressed.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/detoast.h"
+#include "miscadmin.h"
+
+#include "arguments.h"
+#include "fingerprint.h"
+#include "number.h"
+#include "settings.h"
+
+/* A number takes at least 8 bytes of a jsonb value, and prints as at most 131072 + 16383 digits. */
+#define MAX_DIGITS_PER_BYTE 20000
+
+IDEM_NORETURN static void
+report_null(const char *name)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("argument \"%s\" must not be null", name));
+}
+
+IDEM_NORETURN static void
+report_negative(const char *name)
+{
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("argument \"%s\" must not be negative", name));
+}
+
+static int64
+raw_size(NullableDatum datum)
+{
+	return datum.isnull ? 0 : (int64) (toast_raw_datum_size(datum.value) - VARHDRSZ);
+}
+
+static text *
+short_text(NullableDatum datum, const char *name, int limit)
+{
+	if (datum.isnull)
+		report_null(name);
+	if (raw_size(datum) > limit)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("argument \"%s\" is %lld bytes long, and the limit is %d bytes", name,
+					   (long long) raw_size(datum), limit));
+	return DatumGetTextPP(datum.value);
+}
+
+/* Not isspace(), which depends on the locale. */
+static bool
+is_blank(const text *value)
+{
+	const char *bytes = VARDATA_ANY(value);
+
+	for (Size i = 0; i < VARSIZE_ANY_EXHDR(value); i++)
+	{
+		if (bytes[i] != ' ' && (bytes[i] < '\t' || bytes[i] > '\r'))
+			return false;
+	}
+	return true;
+}
+
+IdemKey
+argument_key(NullableDatum key, NullableDatum scope)
+{
+	text *key_text = short_text(key, "key", MAX_KEY_BYTES);
+
+	if (is_blank(key_text))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("argument \"key\" must not be blank"));
+	return key_make(short_text(scope, "scope", MAX_KEY_BYTES), key_text);
+}
+
+text *
+argument_handler(NullableDatum handler)
+{
+	return short_text(handler, "handler", MAX_KEY_BYTES);
+}
+
+Digest
+argument_request(NullableDatum request, NullableDatum body)
+{
+	return fingerprint_request(request.isnull ? NULL : DatumGetJsonbP(request.value),
+							   body.isnull ? NULL : DatumGetByteaPP(body.value));
+}
+
+/* An infinite interval has its fields at their limits, so it overflows too. */
+static Duration
+to_duration(Datum datum, const char *name)
+{
+	const Interval *interval = DatumGetIntervalP(datum);
+	int64 days = (int64) interval->month * DAYS_PER_MONTH + interval->day;
+	Duration span;
+
+	if (pg_mul_s64_overflow(days, USECS_PER_DAY, &span) ||
+		pg_add_s64_overflow(span, interval->time, &span) ||
+		span >= END_TIMESTAMP - Max(GetCurrentTimestamp(), 0))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("argument \"%s\" is out of range", name));
+	return span;
+}
+
+static Duration
+to_positive_duration(Datum datum, const char *name)
+{
+	Duration span = to_duration(datum, name);
+
+	if (span <= 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("argument \"%s\" must be positive", name));
+	return span;
+}
+
+Duration
+argument_ttl(NullableDatum ttl)
+{
+	return ttl.isnull ? (Duration) rint(setting_ttl_seconds * USECS_PER_SEC)
+					  : to_positive_duration(ttl.value, "ttl");
+}
+
+Duration
+argument_lease(NullableDatum lease)
+{
+	return lease.isnull ? 0 : to_positive_duration(lease.value, "lease");
+}
+
+Duration
+argument_wait(NullableDatum wait)
+{
+	Duration span = wait.isnull ? 0 : to_duration(wait.value, "wait");
+
+	if (span < 0)
+		report_negative("wait");
+	return span;
+}
+
+TimestampTz
+argument_issued_at(NullableDatum issued_at)
+{
+	if (issued_at.isnull)
+		return NEVER;
+	if (TIMESTAMP_NOT_FINITE(DatumGetTimestampTz(issued_at.value)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("argument \"issued_at\" must be finite"));
+	return DatumGetTimestampTz(issued_at.value);
+}
+
+const pg_uuid_t *
+argument_token(NullableDatum token)
+{
+	return token.isnull ? NULL : DatumGetUUIDP(token.value);
+}
+
+int64
+argument_max_keys(NullableDatum max_keys)
+{
+	if (max_keys.isnull)
+		return PG_INT64_MAX;
+	if (DatumGetInt64(max_keys.value) < 0)
+		report_negative("max_keys");
+	return DatumGetInt64(max_keys.value);
+}
+
+static void
+check_size(int64 size, const char *what)
+{
+	if (size > setting_max_response_size)
+		ereport(
+			ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+			errmsg("%s takes %lld bytes, and the limit is %d bytes", what, (long long) size,
+				   setting_max_response_size),
+			errhint(
+				"Store a reference to the data instead, or raise idempotency.max_response_size."));
+}
+
+/* At least this many digits are printed for the value's numbers. */
+static int64
+printed_digits(Jsonb *json)
+{
+	JsonbIterator *iterator = JsonbIteratorInit(&json->root);
+	JsonbIteratorToken token;
+	JsonbValue value;
+	int64 digits = 0;
+
+	while ((token = JsonbIteratorNext(&iterator, &value, false)) != WJB_DONE)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if ((token == WJB_VALUE || token == WJB_ELEM) && value.type == jbvNumeric)
+		{
+			WireNumber *number = number_to_wire(value.val.numeric);
+			int weight = (int16) pg_ntoh16(number->weight);
+
+			digits += Max(weight, 0) * DECIMALS_PER_DIGIT + pg_ntoh16(number->scale);
+			pfree(number);
+		}
+	}
+	return digits;
+}
+
+/*
+ * 1e100000 is a few bytes until it is printed.  A value full of such numbers
+ * could be stored, but neither sent to a client nor dumped.
+ */
+static NullableDatum
+printable_json(NullableDatum datum, const char *what)
+{
+	Jsonb *json;
+
+	if (datum.isnull)
+		return datum;
+
+	json = DatumGetJsonbP(datum.value);
+	if ((int64) VARSIZE(json) * MAX_DIGITS_PER_BYTE > setting_max_response_size)
+		check_size(printed_digits(json), what);
+	return SQL_VALUE(JsonbPGetDatum(json));
+}
+
+Response
+argument_response(NullableDatum json, NullableDatum status, NullableDatum body)
+{
+	check_size(raw_size(json) + raw_size(body), "response");
+	if (!body.isnull)
+		body.value = PointerGetDatum(DatumGetByteaPP(body.value));
+	return (Response){printable_json(json, "response, with its numbers written out,"), status,
+					  body};
+}
+
+NullableDatum
+argument_checkpoint(NullableDatum checkpoint)
+{
+	check_size(raw_size(checkpoint), "checkpoint");
+	return printable_json(checkpoint, "checkpoint, with its numbers written out,");
+}

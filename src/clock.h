@@ -1,0 +1,37 @@
+/*
+ * clock.h
+ *	  Arithmetic on points and spans of time.
+ */
+#ifndef IDEM_CLOCK_H
+#define IDEM_CLOCK_H
+
+#include "common/int.h"
+#include "utils/timestamp.h"
+
+/* These order as their names say, and are stored and returned as NULL. */
+#define LONG_AGO DT_NOBEGIN
+#define NEVER DT_NOEND
+
+#define USECS_PER_MSEC 1000
+
+/* Microseconds; a day is 24 hours. */
+typedef int64 Duration;
+
+/* The sum for a span that is not negative, held to the last time that can be stored. */
+static inline TimestampTz
+time_after(TimestampTz start, Duration span)
+{
+	TimestampTz end;
+
+	if (pg_add_s64_overflow(start, span, &end) || end >= END_TIMESTAMP)
+		return END_TIMESTAMP - 1;
+	return end;
+}
+
+static inline NullableDatum
+time_or_null(TimestampTz time)
+{
+	return (NullableDatum){TimestampTzGetDatum(time), TIMESTAMP_NOT_FINITE(time)};
+}
+
+#endif

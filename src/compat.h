@@ -1,0 +1,57 @@
+/*
+ * compat.h
+ *	  Every difference between PostgreSQL 15 and 18 that we meet.
+ */
+#ifndef IDEM_COMPAT_H
+#define IDEM_COMPAT_H
+
+#include "access/amapi.h"
+#include "access/genam.h"
+#include "access/tableam.h"
+#include "catalog/pg_proc.h"
+#include "utils/acl.h"
+#include "utils/rel.h"
+
+#if PG_VERSION_NUM < 150000
+#error "idempotency needs PostgreSQL 15 or later"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+
+#define function_aclcheck(function, role, mode) \
+	object_aclcheck(ProcedureRelationId, function, role, mode)
+#define index_needs_entry(index, which) \
+	((which) == TU_All || ((which) == TU_Summarizing && (index)->rd_indam->amsummarizing))
+#else
+/* 15 leaves this empty, as it hides no symbols itself. */
+#undef PGDLLEXPORT
+#define PGDLLEXPORT __attribute__((visibility("default")))
+
+typedef bool TU_UpdateIndexes;
+#define TU_All true
+
+#define function_aclcheck(function, role, mode) pg_proc_aclcheck(function, role, mode)
+#define index_needs_entry(index, which) (which)
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define TRANSACTION_TIME_LIMITS "statement_timeout", "transaction_timeout"
+#else
+#define TRANSACTION_TIME_LIMITS "statement_timeout"
+#define index_insert_cleanup(index, info) ((void) 0)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define begin_index_scan(table, index, snapshot, nkeys) \
+	index_beginscan(table, index, snapshot, NULL, nkeys, 0)
+#define primary_key_index(table) RelationGetPrimaryKeyIndex(table, false)
+#define IDEM_NORETURN pg_noreturn
+#else
+#define begin_index_scan(table, index, snapshot, nkeys) \
+	index_beginscan(table, index, snapshot, nkeys, 0)
+#define primary_key_index(table) RelationGetPrimaryKeyIndex(table)
+#define IDEM_NORETURN pg_attribute_noreturn()
+#endif
+
+#endif

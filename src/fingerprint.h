@@ -1,0 +1,17 @@
+/*
+ * fingerprint.h
+ *	  The digests that stand in the table for a request and for a token.
+ */
+#ifndef IDEM_FINGERPRINT_H
+#define IDEM_FINGERPRINT_H
+
+#include "utils/jsonb.h"
+#include "utils/uuid.h"
+
+#include "digest.h"
+
+/* Either argument may be NULL. */
+extern Digest fingerprint_request(Jsonb *request, const bytea *body);
+extern Digest fingerprint_token(const pg_uuid_t *token);
+
+#endif

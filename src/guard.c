@@ -1,0 +1,365 @@
+/*
+ * guard.c
+ *	  Deciding whether a request runs, replays or waits.
+ *
+ * Only a request that finds its key free takes the key's lock, and "free"
+ * counts only once it is confirmed under that lock.  Every other answer
+ * follows from the rows alone.  docs/protocol.md tells the protocol.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/latch.h"
+#include "utils/fmgroids.h"
+#include "utils/wait_event.h"
+
+#include "claims.h"
+#include "counters.h"
+#include "fingerprint.h"
+#include "guard.h"
+#include "keylock.h"
+
+/* A lease's owner may be anywhere, so there is nothing to block on. */
+#define LEASE_POLL_INTERVAL ((Duration) 20 * USECS_PER_MSEC)
+
+typedef enum KeyState
+{
+	KEY_COMPLETED,
+	KEY_BEING_WRITTEN, /* by another open transaction */
+	KEY_CLAIMED,	   /* another transaction holds its lock */
+	KEY_LEASED,
+	KEY_ABANDONED,
+	KEY_ABSENT /* or expired */
+} KeyState;
+
+/* How long a caller waits, and for what. */
+typedef struct Patience
+{
+	TimestampTz deadline;
+	bool for_leases;
+} Patience;
+
+/* What the rows say.  They do not show a claim. */
+static KeyState
+state_of(const Probe *probe)
+{
+	bool stored = probe_is_stored(probe);
+
+	if (stored && probe->row.finished)
+		return KEY_COMPLETED;
+	/* An expired row that a purge is deleting is absent either way. */
+	if (TransactionIdIsValid(stored ? probe_blocker(probe) : probe->writer))
+		return KEY_BEING_WRITTEN;
+	if (!stored)
+		return KEY_ABSENT;
+	return row_is_leased(&probe->row, probe->now) ? KEY_LEASED : KEY_ABANDONED;
+}
+
+static bool
+is_free(KeyState state)
+{
+	return state == KEY_ABSENT || state == KEY_ABANDONED;
+}
+
+IDEM_NORETURN static void
+report_already_begun(const IdemKey *key)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_IDEM_ALREADY_BEGUN),
+		errmsg("idempotency key is already begun in this transaction"), errdetail_key(key),
+		errhint(
+			"SELECT (idem_begin(...)).* calls the function once for each field. Write SELECT * FROM idem_begin(...) instead."));
+}
+
+static KeyState
+judge(const Request *request, const Probe *probe)
+{
+	if (probe_is_stored(probe))
+	{
+		if (probe->row.lease.taken_here)
+			report_already_begun(&request->key);
+
+		if (!digest_equal(&probe->row.terms.fingerprint, &request->fingerprint))
+		{
+			counters_add(COUNTER_MISMATCHED, 1);
+			ereport(ERROR, errcode(ERRCODE_IDEM_REQUEST_MISMATCH),
+					errmsg("idempotency key was used with another request"),
+					errdetail_key(&request->key),
+					errhint("A retry must repeat its request. A new request needs a new key."));
+		}
+	}
+	else if (request->lease > 0 && request->wait > 0 && TransactionIdIsValid(probe->deleter))
+	{
+		/* Storing the lease would wait for the purge, and past the deadline. */
+		return KEY_BEING_WRITTEN;
+	}
+	return state_of(probe);
+}
+
+/*
+ * Opens the probe and judges the key.  "locked" says whether the caller has
+ * the key's lock already.  On return it has it exactly if the key is free.
+ */
+static KeyState
+examine(const Request *request, Probe *probe, bool locked)
+{
+	const IdemKey *key = &request->key;
+	uint32 stamp = key_write_stamp(key);
+	KeyState state;
+
+	probe_open(probe, key, RowExclusiveLock);
+	state = judge(request, probe);
+
+	if (is_free(state) && !locked)
+	{
+		if (!key_try_lock(key))
+			return KEY_CLAIMED;
+		locked = true;
+
+		/* The stamp is trusted only for an insert, which the primary key checks again. */
+		if (probe->found || key_maybe_written_since(key, stamp))
+		{
+			probe_again(probe, key);
+			state = judge(request, probe);
+		}
+	}
+
+	if (!is_free(state) && locked)
+		key_unlock(key, CurTransactionResourceOwner);
+	return state;
+}
+
+static void
+sleep_until(TimestampTz time)
+{
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 TimestampDifferenceMilliseconds(GetCurrentTimestamp(), time),
+					 PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+}
+
+/* examine(), again and again while another has the key and patience lasts. */
+static KeyState
+settle(const Request *request, Probe *probe, Patience patience)
+{
+	bool locked = false;
+
+	if (claim_find(&request->key) != NULL)
+		report_already_begun(&request->key);
+
+	for (;;)
+	{
+		KeyState state = examine(request, probe, locked);
+		TransactionId blocker = probe_blocker(probe);
+
+		if (is_free(state) || state == KEY_COMPLETED || probe->now >= patience.deadline ||
+			(state == KEY_LEASED && !patience.for_leases))
+			return state;
+
+		probe_discard(probe);
+		locked = false;
+		if (state == KEY_CLAIMED)
+			locked = key_lock_until(&request->key, patience.deadline);
+		else if (state == KEY_BEING_WRITTEN)
+			wait_for_transaction(blocker, patience.deadline);
+		else
+			sleep_until(Min(patience.deadline, probe->now + LEASE_POLL_INTERVAL));
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+/* Such a request may have run under a key that is gone now, or will outlive its key. */
+static void
+refuse_if_untimely(const Request *request, TimestampTz now)
+{
+	bool too_old;
+
+	if (request->issued_at == NEVER)
+		return;
+
+	too_old = time_after(request->issued_at, request->ttl) <= now;
+	if (too_old || time_after(now, request->ttl) <= request->issued_at)
+		ereport(ERROR, errcode(ERRCODE_IDEM_ISSUED_OUT_OF_RANGE),
+				too_old ? errmsg("request is too old to tell whether it has run")
+						: errmsg("request is dated too far ahead"),
+				errdetail_key(&request->key),
+				errhint("The argument issued_at must lie less than ttl from the server's clock."));
+}
+
+/* The terms on which a free key goes to this request. */
+static Terms
+admit(const Request *request, const Probe *probe, KeyState state)
+{
+	Terms terms = {.fingerprint = request->fingerprint,
+				   .attempt = 1,
+				   .created_at = NEVER,
+				   .ttl = request->ttl,
+				   .keep_until = request->issued_at == NEVER
+									 ? LONG_AGO
+									 : time_after(request->issued_at, request->ttl)};
+
+	if (state == KEY_ABANDONED)
+	{
+		const Terms *earlier = &probe->row.terms;
+
+		terms.attempt = earlier->attempt + (earlier->attempt < PG_INT32_MAX ? 1 : 0);
+		terms.created_at = earlier->created_at;
+		terms.keep_until = Max(terms.keep_until, earlier->keep_until);
+	}
+	else
+		refuse_if_untimely(request, probe->now);
+	return terms;
+}
+
+static void
+count_new(const Probe *probe, KeyState state)
+{
+	counters_add(COUNTER_NEW, 1);
+	if (probe->found)
+		counters_add(state == KEY_ABANDONED ? COUNTER_TAKEN_OVER : COUNTER_EXPIRED_REUSED, 1);
+}
+
+/* Stores the row of a free key and gives its lock back.  False if the key must be judged anew. */
+static bool
+store_and_unlock(const Request *request, Probe *probe, KeyState state, const KeyRow *row)
+{
+	bool stored = store_replace(probe, &request->key, row);
+
+	key_unlock(&request->key, CurTransactionResourceOwner);
+	if (stored)
+		count_new(probe, state);
+	return stored;
+}
+
+static bool
+take_lease(const Request *request, Probe *probe, KeyState state, IdemResult *result)
+{
+	Datum token = OidFunctionCall0(F_GEN_RANDOM_UUID);
+	KeyRow row = {
+		.terms = admit(request, probe, state),
+		.expires_at = NEVER,
+		.lease = {.expires_at = time_after(probe->now, request->lease),
+				  .has_token = true,
+				  .taken_here = true,
+				  .token_hash = fingerprint_token(DatumGetUUIDP(token)),
+				  .checkpoint = state == KEY_ABANDONED ? probe->row.lease.checkpoint : SQL_NULL}};
+
+	if (state == KEY_ABSENT)
+		row.terms.created_at = probe->now;
+	*result = result_from_row("new", &row);
+	result->token = SQL_VALUE(token);
+	return store_and_unlock(request, probe, state, &row);
+}
+
+static void
+take_claim(const Request *request, const Probe *probe, KeyState state, IdemResult *result)
+{
+	Terms terms = admit(request, probe, state);
+
+	*result = result_bare("new");
+	result->attempt = SQL_VALUE(Int32GetDatum(terms.attempt));
+	if (state == KEY_ABANDONED)
+		result->checkpoint = result_from_row("new", &probe->row).checkpoint;
+	claim_open(&request->key, &terms, probe);
+	count_new(probe, state);
+}
+
+/* When the newest live lease on the key ends, committed or not. */
+static NullableDatum
+live_lease_end(const Probe *probe)
+{
+	if (TransactionIdIsValid(probe->writer) && row_is_leased(&probe->pending, probe->now))
+		return time_or_null(probe->pending.lease.expires_at);
+	if (probe->found && row_is_leased(&probe->row, probe->now))
+		return time_or_null(probe->row.lease.expires_at);
+	return SQL_NULL;
+}
+
+bool
+guard_begin(const Request *request, IdemResult *result)
+{
+	Patience patience = {
+		.deadline = request->wait > 0 ? time_after(GetCurrentTimestamp(), request->wait) : LONG_AGO,
+		.for_leases = true};
+	Probe probe;
+	KeyState state;
+
+	while (is_free(state = settle(request, &probe, patience)))
+	{
+		bool taken = true;
+
+		if (request->lease > 0)
+			taken = take_lease(request, &probe, state, result);
+		else
+			take_claim(request, &probe, state, result);
+		probe_close_keeping_locks(&probe);
+		if (taken)
+			return true;
+	}
+
+	if (state == KEY_COMPLETED)
+	{
+		counters_add_replay(probe.now - probe.row.finished_at);
+		*result = result_from_row("replay", &probe.row);
+	}
+	else
+	{
+		counters_add(COUNTER_IN_PROGRESS, 1);
+		*result = result_bare("in_progress");
+		result->lease_expires_at = live_lease_end(&probe);
+	}
+	probe_close(&probe);
+	return false;
+}
+
+bool
+guard_once(const Request *request)
+{
+	const Patience patience = {.deadline = NEVER, .for_leases = false};
+	Probe probe;
+	KeyState state;
+
+	while ((state = settle(request, &probe, patience)) == KEY_ABSENT)
+	{
+		Terms terms = admit(request, &probe, state);
+		KeyRow row = row_finished(&terms, &NO_RESPONSE, probe.now);
+		bool stored = store_and_unlock(request, &probe, state, &row);
+
+		probe_close_keeping_locks(&probe);
+		if (stored)
+			return true;
+	}
+
+	if (state != KEY_COMPLETED)
+		ereport(
+			ERROR, errcode(ERRCODE_IDEM_KEY_LEASED),
+			errmsg("idempotency key is leased or abandoned"), errdetail_key(&request->key),
+			errhint(
+				"Its work may be half done. Use idem_begin to wait for the key or to take it over."));
+
+	counters_add_replay(probe.now - probe.row.finished_at);
+	probe_close(&probe);
+	return false;
+}
+
+IdemResult
+guard_lookup(const IdemKey *key)
+{
+	/* Asked first: a claim turns into a row, and the other order could miss both. */
+	bool claimed = claim_find(key) != NULL || key_locked_by_other(key);
+	const char *outcome = "in_progress";
+	Probe probe;
+	KeyState state;
+	IdemResult result;
+
+	probe_open(&probe, key, AccessShareLock);
+	state = state_of(&probe);
+	if (state == KEY_COMPLETED)
+		outcome = "completed";
+	else if (is_free(state) && !claimed)
+		outcome = state == KEY_ABANDONED ? "abandoned" : "absent";
+
+	result = probe_is_stored(&probe) ? result_from_row(outcome, &probe.row) : result_bare(outcome);
+	probe_close(&probe);
+	return result;
+}

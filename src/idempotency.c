@@ -1,0 +1,30 @@
+/*
+ * idempotency.c
+ *	  Loading the library, with the server or with a session's first call.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "miscadmin.h"
+
+#include "anchor.h"
+#include "claims.h"
+#include "launcher.h"
+#include "settings.h"
+
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	settings_define();
+	claims_watch_transactions();
+
+	if (process_shared_preload_libraries_in_progress)
+	{
+		anchor_reserve();
+		launcher_start_with_server();
+	}
+}

@@ -1,0 +1,146 @@
+/*
+ * launcher.c
+ *	  Starting the background processes, and seeing that there is one launcher.
+ *
+ * When preloaded, the postmaster starts and restarts the launcher.  Otherwise
+ * a backend that finds none registers one, which is never restarted: after a
+ * crash or a termination the next call does so again.  schedule.c has the
+ * launcher's work, and worker.c that of the worker which it starts.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+
+#include "anchor.h"
+#include "launcher.h"
+
+#define RESTART_SECONDS 1
+
+/* How long other backends hold off after one has found no slot, or has found one. */
+#define SLOT_RETRY_INTERVAL USECS_PER_SEC
+#define STARTUP_ALLOWANCE (10 * USECS_PER_SEC)
+
+static bool started_with_server;
+
+static BackgroundWorker
+describe(const char *name, const char *function)
+{
+	BackgroundWorker process = {.bgw_flags =
+									BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+								.bgw_start_time = BgWorkerStart_RecoveryFinished,
+								.bgw_restart_time = BGW_NEVER_RESTART,
+								.bgw_library_name = "idempotency"};
+
+	strlcpy(process.bgw_name, name, sizeof(process.bgw_name));
+	strlcpy(process.bgw_type, name, sizeof(process.bgw_type));
+	strlcpy(process.bgw_function_name, function, sizeof(process.bgw_function_name));
+	return process;
+}
+
+static BackgroundWorker
+describe_launcher(void)
+{
+	return describe("idempotency launcher", "idem_launcher_main");
+}
+
+/* Logs a shortage of slots once, until a purge has had one again. */
+static bool
+take_slot(BackgroundWorker *process, BackgroundWorkerHandle **handle)
+{
+	if (RegisterDynamicBackgroundWorker(process, handle))
+		return true;
+
+	if (!pg_atomic_exchange_u32(&anchor_get()->slot_shortage_logged, true))
+		ereport(LOG, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("no background worker slot is free to purge expired idempotency keys"),
+				errdetail("The purge needs two slots, and starts when it gets them."),
+				errhint("Raise max_worker_processes, or call idem_purge()."));
+	return false;
+}
+
+/* For _PG_init under shared_preload_libraries. */
+void
+launcher_start_with_server(void)
+{
+	BackgroundWorker launcher = describe_launcher();
+
+	/* pg_upgrade must find the data as it left it. */
+	if (IsBinaryUpgrade)
+		return;
+
+	launcher.bgw_restart_time = RESTART_SECONDS;
+	RegisterBackgroundWorker(&launcher);
+	started_with_server = true;
+}
+
+static void
+launch_unless_another_does(Anchor *anchor)
+{
+	BackgroundWorker launcher = describe_launcher();
+	uint64 due = pg_atomic_read_u64(&anchor->next_launch_at);
+	TimestampTz now = GetCurrentTimestamp();
+	Duration early_by = (TimestampTz) due - now;
+
+	/* A time further ahead than we ever set means that the clock went back. */
+	if (early_by > 0 && early_by <= STARTUP_ALLOWANCE)
+		return;
+	if (!pg_atomic_compare_exchange_u64(&anchor->next_launch_at, &due, now + STARTUP_ALLOWANCE))
+		return;
+
+	if (pg_atomic_read_u32(&anchor->launcher_pid) != 0)
+		pg_atomic_write_u64(&anchor->next_launch_at, 0);
+	else if (!take_slot(&launcher, NULL))
+		pg_atomic_write_u64(&anchor->next_launch_at, now + SLOT_RETRY_INTERVAL);
+}
+
+/* Called on every use, where it normally costs one read of shared memory. */
+void
+launcher_ensure_running(void)
+{
+	Anchor *anchor = anchor_get();
+
+	if (anchor == NULL || likely(pg_atomic_read_u32(&anchor->launcher_pid) != 0))
+		return;
+	if (!started_with_server && IsUnderPostmaster && !IsBinaryUpgrade && !RecoveryInProgress())
+		launch_unless_another_does(anchor);
+}
+
+static void
+leave_office(int code, Datum unused)
+{
+	Anchor *anchor = anchor_get();
+
+	pg_atomic_write_u64(&anchor->next_launch_at, 0);
+	pg_atomic_exchange_u32(&anchor->launcher_pid, 0);
+}
+
+/* For a launcher that has just started.  False if there is one already. */
+bool
+launcher_assume_office(void)
+{
+	uint32 vacant = 0;
+
+	if (!pg_atomic_compare_exchange_u32(&anchor_get()->launcher_pid, &vacant, MyProcPid))
+		return false;
+	on_shmem_exit(leave_office, (Datum) 0);
+	return true;
+}
+
+/* NULL if no slot is free. */
+BackgroundWorkerHandle *
+launcher_start_worker(Oid database, TimestampTz resume_at)
+{
+	BackgroundWorker worker = describe("idempotency purge worker", "idem_worker_main");
+	BackgroundWorkerHandle *handle;
+
+	worker.bgw_main_arg = ObjectIdGetDatum(database);
+	worker.bgw_notify_pid = MyProcPid;
+	memcpy(worker.bgw_extra, &resume_at, sizeof(resume_at));
+	if (!take_slot(&worker, &handle))
+		return NULL;
+
+	pg_atomic_write_u32(&anchor_get()->slot_shortage_logged, false);
+	return handle;
+}

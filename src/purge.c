@@ -1,0 +1,92 @@
+/*
+ * purge.c
+ *	  Deleting expired keys, for the worker and for idem_purge.
+ *
+ * The purge takes no key lock and waits for no row.  It deletes exactly the
+ * row version that it saw expired, and a key that is used again gets another
+ * row, so it cannot take a live key.  It runs no trigger and no expression:
+ * nothing that a user wrote runs with the worker's rights.
+ */
+#include "postgres.h"
+
+#include "access/itup.h"
+#include "access/relscan.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+#include "keytable.h"
+#include "purge.h"
+
+#define ENTRIES_BETWEEN_CLOCK_READS 64
+
+static TimestampTz
+entry_expiry(IndexScanDesc scan)
+{
+	bool isnull;
+
+	return DatumGetTimestampTz(index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &isnull));
+}
+
+/* False also if another transaction has locked, deleted or replaced the row. */
+static bool
+delete_entry_row(IndexScanDesc scan, TupleTableSlot *slot)
+{
+	TM_FailureData failure;
+
+	return index_fetch_heap(scan, slot) &&
+		   table_tuple_delete(scan->heapRelation, &slot->tts_tid, GetCurrentCommandId(true),
+							  InvalidSnapshot, InvalidSnapshot, false, &failure, false) == TM_Ok;
+}
+
+/*
+ * The position lets the next batch skip the entries of rows that are deleted
+ * but not yet vacuumed, which an old snapshot can keep by the million.
+ */
+void
+purge_batch(Relation table, PurgeBatch *batch)
+{
+	Relation index = keytable_open_expiry_index(table, RowExclusiveLock);
+	TupleTableSlot *slot = table_slot_create(table, NULL);
+	TimestampTz start = batch->position;
+	int64 entries = 0;
+	ScanKeyData range[2];
+	IndexScanDesc scan;
+
+	ScanKeyInit(&range[0], 1, BTGreaterEqualStrategyNumber, F_TIMESTAMPTZ_GE,
+				TimestampTzGetDatum(start));
+	ScanKeyInit(&range[1], 1, BTLessEqualStrategyNumber, F_TIMESTAMPTZ_LE,
+				TimestampTzGetDatum(GetCurrentTimestamp()));
+
+	/* Not the caller's snapshot, which may be old and may take predicate locks. */
+	scan = begin_index_scan(table, index, SnapshotSelf, 2);
+	scan->xs_want_itup = true;
+	index_rescan(scan, range, 2, NULL, 0);
+
+	batch->deleted = 0;
+	batch->reached_end = false;
+	while (batch->deleted < batch->max_keys)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (index_getnext_tid(scan, ForwardScanDirection) == NULL)
+		{
+			batch->reached_end = true;
+			break;
+		}
+		batch->position = entry_expiry(scan);
+		if (delete_entry_row(scan, slot))
+			batch->deleted++;
+
+		/* A batch that got nowhere would be run again for ever. */
+		if (++entries % ENTRIES_BETWEEN_CLOCK_READS == 0 &&
+			(batch->deleted > 0 || batch->position > start) &&
+			GetCurrentTimestamp() >= batch->deadline)
+			break;
+	}
+
+	ExecDropSingleTupleTableSlot(slot);
+	index_endscan(scan);
+	index_close(index, NoLock);
+	CommandCounterIncrement();
+}

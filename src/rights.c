@@ -1,0 +1,50 @@
+/*
+ * rights.c
+ *	  Who may use keys: roles that were granted USAGE on the table's schema.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_namespace.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "keytable.h"
+#include "rights.h"
+
+/* The server's own check would let pg_read_all_data and pg_write_all_data through. */
+static bool
+was_granted_usage(Oid schema, Oid role)
+{
+	HeapTuple tuple = SearchSysCache1(NAMESPACEOID, ObjectIdGetDatum(schema));
+	Oid owner;
+	Datum acl;
+	bool isnull;
+	bool granted;
+
+	if (!HeapTupleIsValid(tuple))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
+				errmsg("schema with OID %u does not exist", schema));
+
+	owner = ((Form_pg_namespace) GETSTRUCT(tuple))->nspowner;
+	acl = SysCacheGetAttr(NAMESPACEOID, tuple, Anum_pg_namespace_nspacl, &isnull);
+	granted = aclmask(isnull ? acldefault(OBJECT_SCHEMA, owner) : DatumGetAclP(acl), role, owner,
+					  ACL_USAGE, ACLMASK_ANY) != 0;
+	ReleaseSysCache(tuple);
+	return granted;
+}
+
+void
+rights_check(void)
+{
+	Oid role = GetUserId();
+	Oid schema = keytable_schema();
+
+	if (!superuser_arg(role) && !was_granted_usage(schema, role))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to use idempotency keys"),
+				errhint("The database's owner can allow it with: GRANT USAGE ON SCHEMA %s TO %s;",
+						quote_identifier(get_namespace_name(schema)),
+						quote_identifier(GetUserNameFromId(role, false))));
+}

@@ -1,0 +1,200 @@
+/*
+ * row.c
+ *	  Converting between a KeyRow and the columns of the key table.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "utils/datum.h"
+#include "utils/xid8.h"
+
+#include "row.h"
+
+static const Oid column_types[COLUMN_COUNT] = {
+	[COLUMN_CREATED_AT] = TIMESTAMPTZOID,
+	[COLUMN_EXPIRES_AT] = TIMESTAMPTZOID,
+	[COLUMN_ATTEMPT] = INT4OID,
+	[COLUMN_RESPONSE_STATUS] = INT4OID,
+	[COLUMN_KEY] = TEXTOID,
+	[COLUMN_SCOPE] = TEXTOID,
+	[COLUMN_FINGERPRINT] = BYTEAOID,
+	[COLUMN_RESPONSE] = JSONBOID,
+	[COLUMN_RESPONSE_BODY] = BYTEAOID,
+	[COLUMN_FINISHED_AT] = TIMESTAMPTZOID,
+	[COLUMN_LEASE_EXPIRES_AT] = TIMESTAMPTZOID,
+	[COLUMN_LEASE_XID] = XID8OID,
+	[COLUMN_TTL] = INT8OID,
+	[COLUMN_KEEP_UNTIL] = TIMESTAMPTZOID,
+	[COLUMN_TOKEN_HASH] = BYTEAOID,
+	[COLUMN_CHECKPOINT] = JSONBOID,
+};
+
+bool
+row_layout_matches(TupleDesc layout)
+{
+	if (layout->natts != COLUMN_COUNT)
+		return false;
+	for (int i = 0; i < COLUMN_COUNT; i++)
+	{
+		if (TupleDescAttr(layout, i)->atttypid != column_types[i])
+			return false;
+	}
+	return true;
+}
+
+static int64
+get_int64(const TupleTableSlot *slot, Column column, int64 if_null)
+{
+	return slot->tts_isnull[column] ? if_null : DatumGetInt64(slot->tts_values[column]);
+}
+
+static Digest
+get_digest(const TupleTableSlot *slot, Column column)
+{
+	const bytea *stored =
+		slot->tts_isnull[column] ? NULL : DatumGetByteaPP(slot->tts_values[column]);
+	Digest digest;
+
+	if (stored == NULL || VARSIZE_ANY_EXHDR(stored) != sizeof(digest.bytes))
+		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+				errmsg("idempotency key table holds a malformed digest"));
+	memcpy(digest.bytes, VARDATA_ANY(stored), sizeof(digest.bytes));
+	return digest;
+}
+
+/* lease_xid alone could be another cluster's, brought here by a dump or by replication. */
+static bool
+lease_taken_here(TupleTableSlot *slot)
+{
+	bool isnull;
+
+	return !slot->tts_isnull[COLUMN_LEASE_XID] &&
+		   FullTransactionIdEquals(DatumGetFullTransactionId(slot->tts_values[COLUMN_LEASE_XID]),
+								   GetTopFullTransactionIdIfAny()) &&
+		   TransactionIdIsCurrentTransactionId(DatumGetTransactionId(
+			   slot_getsysattr(slot, MinTransactionIdAttributeNumber, &isnull)));
+}
+
+/* Reads all but the response and the checkpoint, so the row points into no buffer. */
+void
+row_read(TupleTableSlot *slot, KeyRow *row)
+{
+	slot_getallattrs(slot);
+
+	row->terms.fingerprint = get_digest(slot, COLUMN_FINGERPRINT);
+	row->terms.attempt = DatumGetInt32(slot->tts_values[COLUMN_ATTEMPT]);
+	row->terms.created_at = get_int64(slot, COLUMN_CREATED_AT, LONG_AGO);
+	row->terms.ttl = get_int64(slot, COLUMN_TTL, 0);
+	row->terms.keep_until = get_int64(slot, COLUMN_KEEP_UNTIL, LONG_AGO);
+	row->expires_at = get_int64(slot, COLUMN_EXPIRES_AT, NEVER);
+	row->finished = slot->tts_isnull[COLUMN_LEASE_EXPIRES_AT];
+	row->finished_at = get_int64(slot, COLUMN_FINISHED_AT, row->terms.created_at);
+	row->response = NO_RESPONSE;
+
+	row->lease.expires_at = get_int64(slot, COLUMN_LEASE_EXPIRES_AT, LONG_AGO);
+	row->lease.has_token = !slot->tts_isnull[COLUMN_TOKEN_HASH];
+	row->lease.taken_here = lease_taken_here(slot);
+	if (row->lease.has_token)
+		row->lease.token_hash = get_digest(slot, COLUMN_TOKEN_HASH);
+	row->lease.checkpoint = SQL_NULL;
+}
+
+static NullableDatum
+copy_varlena(const TupleTableSlot *slot, Column column)
+{
+	return slot->tts_isnull[column] ? SQL_NULL
+									: SQL_VALUE(datumCopy(slot->tts_values[column], false, -1));
+}
+
+/*
+ * Adds what row_read left out.  Toasted values stay where they are: the
+ * statement's snapshot keeps VACUUM from a row that was live after it began.
+ */
+void
+row_copy_values(TupleTableSlot *slot, KeyRow *row)
+{
+	row->response.json = copy_varlena(slot, COLUMN_RESPONSE);
+	row->response.body = copy_varlena(slot, COLUMN_RESPONSE_BODY);
+	row->response.status = (NullableDatum){slot->tts_values[COLUMN_RESPONSE_STATUS],
+										   slot->tts_isnull[COLUMN_RESPONSE_STATUS]};
+	row->lease.checkpoint = copy_varlena(slot, COLUMN_CHECKPOINT);
+}
+
+static void
+free_varlena(NullableDatum *copy)
+{
+	if (!copy->isnull)
+		pfree(DatumGetPointer(copy->value));
+	*copy = SQL_NULL;
+}
+
+void
+row_free_values(KeyRow *row)
+{
+	free_varlena(&row->response.json);
+	free_varlena(&row->response.body);
+	free_varlena(&row->lease.checkpoint);
+}
+
+static void
+put(TupleTableSlot *slot, Column column, NullableDatum datum)
+{
+	slot->tts_values[column] = datum.value;
+	slot->tts_isnull[column] = datum.isnull;
+}
+
+static NullableDatum
+digest_datum(const Digest *digest)
+{
+	bytea *value = palloc(VARHDRSZ + sizeof(digest->bytes));
+
+	SET_VARSIZE(value, VARHDRSZ + sizeof(digest->bytes));
+	memcpy(VARDATA(value), digest->bytes, sizeof(digest->bytes));
+	return SQL_VALUE(PointerGetDatum(value));
+}
+
+static void
+put_lease(TupleTableSlot *slot, const KeyRow *row)
+{
+	put(slot, COLUMN_LEASE_EXPIRES_AT, time_or_null(row->lease.expires_at));
+	put(slot, COLUMN_TTL, SQL_VALUE(Int64GetDatum(row->terms.ttl)));
+	put(slot, COLUMN_KEEP_UNTIL, time_or_null(row->terms.keep_until));
+	put(slot, COLUMN_CHECKPOINT, row->lease.checkpoint);
+	if (row->lease.has_token)
+		put(slot, COLUMN_TOKEN_HASH, digest_datum(&row->lease.token_hash));
+	if (row->lease.taken_here)
+		put(slot, COLUMN_LEASE_XID,
+			SQL_VALUE(FullTransactionIdGetDatum(GetTopFullTransactionId())));
+}
+
+static void
+put_response(TupleTableSlot *slot, const KeyRow *row)
+{
+	put(slot, COLUMN_RESPONSE, row->response.json);
+	put(slot, COLUMN_RESPONSE_STATUS, row->response.status);
+	put(slot, COLUMN_RESPONSE_BODY, row->response.body);
+	if (row->finished_at != row->terms.created_at)
+		put(slot, COLUMN_FINISHED_AT, time_or_null(row->finished_at));
+}
+
+/* Fills an empty slot. */
+void
+row_write(const IdemKey *key, const KeyRow *row, TupleTableSlot *slot)
+{
+	memset(slot->tts_isnull, true, COLUMN_COUNT * sizeof(bool));
+
+	put(slot, COLUMN_KEY, SQL_VALUE(PointerGetDatum(key->key)));
+	put(slot, COLUMN_SCOPE, SQL_VALUE(PointerGetDatum(key->scope)));
+	put(slot, COLUMN_FINGERPRINT, digest_datum(&row->terms.fingerprint));
+	put(slot, COLUMN_ATTEMPT, SQL_VALUE(Int32GetDatum(row->terms.attempt)));
+	put(slot, COLUMN_CREATED_AT, SQL_VALUE(TimestampTzGetDatum(row->terms.created_at)));
+	put(slot, COLUMN_EXPIRES_AT, time_or_null(row->expires_at));
+	if (row->finished)
+		put_response(slot, row);
+	else
+		put_lease(slot, row);
+
+	ExecStoreVirtualTuple(slot);
+}

@@ -1,0 +1,110 @@
+/*
+ * row.h
+ *	  A row of the key table, as C sees it.
+ */
+#ifndef IDEM_ROW_H
+#define IDEM_ROW_H
+
+#include "executor/tuptable.h"
+
+#include "clock.h"
+#include "digest.h"
+#include "key.h"
+
+#define SQL_NULL ((NullableDatum){.value = (Datum) 0, .isnull = true})
+#define SQL_VALUE(datum) ((NullableDatum){.value = (datum), .isnull = false})
+
+/* In the order of the install script. */
+typedef enum Column
+{
+	COLUMN_CREATED_AT,
+	COLUMN_EXPIRES_AT,
+	COLUMN_ATTEMPT,
+	COLUMN_RESPONSE_STATUS,
+	COLUMN_KEY,
+	COLUMN_SCOPE,
+	COLUMN_FINGERPRINT,
+	COLUMN_RESPONSE,
+	COLUMN_RESPONSE_BODY,
+	COLUMN_FINISHED_AT,
+	COLUMN_LEASE_EXPIRES_AT,
+	COLUMN_LEASE_XID,
+	COLUMN_TTL,
+	COLUMN_KEEP_UNTIL,
+	COLUMN_TOKEN_HASH,
+	COLUMN_CHECKPOINT,
+	COLUMN_COUNT
+} Column;
+
+typedef struct Response
+{
+	NullableDatum json;
+	NullableDatum status;
+	NullableDatum body;
+} Response;
+
+#define NO_RESPONSE ((Response){SQL_NULL, SQL_NULL, SQL_NULL})
+
+/* What the begin that answered "new" fixes for the finish. */
+typedef struct Terms
+{
+	Digest fingerprint;
+	int32 attempt;
+	TimestampTz created_at; /* of the first attempt's row; NEVER while there is none */
+	Duration ttl;
+	TimestampTz keep_until; /* issued_at + ttl, or LONG_AGO */
+} Terms;
+
+typedef struct Lease
+{
+	TimestampTz expires_at;
+	bool has_token;	 /* false once released */
+	bool taken_here; /* by the current transaction */
+	Digest token_hash;
+	NullableDatum checkpoint;
+} Lease;
+
+typedef struct KeyRow
+{
+	Terms terms;
+	TimestampTz expires_at; /* may be NEVER */
+	bool finished;
+	TimestampTz finished_at; /* if finished */
+	Response response;		 /* if finished */
+	Lease lease;			 /* if not */
+} KeyRow;
+
+extern bool row_layout_matches(TupleDesc layout);
+extern void row_read(TupleTableSlot *slot, KeyRow *row);
+extern void row_copy_values(TupleTableSlot *slot, KeyRow *row);
+extern void row_free_values(KeyRow *row);
+extern void row_write(const IdemKey *key, const KeyRow *row, TupleTableSlot *slot);
+
+static inline TimestampTz
+terms_expiry(const Terms *terms, TimestampTz now)
+{
+	return Max(time_after(now, terms->ttl), terms->keep_until);
+}
+
+static inline bool
+row_is_leased(const KeyRow *row, TimestampTz now)
+{
+	return !row->finished && row->lease.has_token && row->lease.expires_at > now;
+}
+
+static inline KeyRow
+row_finished(const Terms *terms, const Response *response, TimestampTz now)
+{
+	KeyRow row = {.terms = *terms,
+				  .expires_at = terms_expiry(terms, now),
+				  .finished = true,
+				  .finished_at = now,
+				  .response = *response,
+				  .lease.checkpoint = SQL_NULL};
+
+	if (row.terms.created_at == NEVER)
+		row.terms.created_at = now;
+	return row;
+}
+
+#endif

@@ -1,0 +1,233 @@
+/*
+ * store.c
+ *	  Reading and writing keys, through the access methods.
+ *
+ * Reads use a dirty snapshot, as a unique check does.  It sees what committed
+ * after the caller's snapshot, names the open transactions that are at work on
+ * a row, and takes no predicate lock.  So answers are the same at every
+ * isolation level and cause no serialization failure.
+ */
+#include "postgres.h"
+
+#include "access/relscan.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_collation.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "storage/procarray.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+#include "keylock.h"
+#include "store.h"
+
+static void
+forget_versions(Probe *probe)
+{
+	if (probe->found)
+		row_free_values(&probe->row);
+	probe->found = false;
+	probe->deleter = InvalidTransactionId;
+	probe->writer = InvalidTransactionId;
+}
+
+static void
+note_version(Probe *probe, TupleTableSlot *slot, const SnapshotData *dirty)
+{
+	if (TransactionIdIsValid(dirty->xmin))
+	{
+		probe->writer = dirty->xmin;
+		row_read(slot, &probe->pending);
+		return;
+	}
+
+	/* If a second version is committed, it has replaced the first during the scan. */
+	if (probe->found)
+		row_free_values(&probe->row);
+	probe->found = true;
+	probe->tid = slot->tts_tid;
+	probe->deleter = dirty->xmax;
+	row_read(slot, &probe->row);
+	row_copy_values(slot, &probe->row);
+}
+
+/* Returns a checksum of the index entries that it met, which is 0 for none. */
+static uint64
+scan_versions(Probe *probe, const IdemKey *key)
+{
+	TupleTableSlot *slot = NULL;
+	uint64 entries = 0;
+	SnapshotData dirty;
+	ScanKeyData wanted[2];
+	IndexScanDesc scan;
+	ItemPointer entry;
+
+	InitDirtySnapshot(dirty);
+	ScanKeyEntryInitialize(&wanted[0], 0, 1, BTEqualStrategyNumber, InvalidOid, C_COLLATION_OID,
+						   F_TEXTEQ, PointerGetDatum(key->key));
+	ScanKeyEntryInitialize(&wanted[1], 0, 2, BTEqualStrategyNumber, InvalidOid, C_COLLATION_OID,
+						   F_TEXTEQ, PointerGetDatum(key->scope));
+	scan = begin_index_scan(probe->table, probe->primary_key, &dirty, 2);
+	index_rescan(scan, wanted, 2, NULL, 0);
+
+	while ((entry = index_getnext_tid(scan, ForwardScanDirection)) != NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		entries += hash_bytes_extended((const unsigned char *) entry, sizeof(*entry), 0);
+		if (slot == NULL)
+			slot = table_slot_create(probe->table, NULL);
+
+		while (index_fetch_heap(scan, slot))
+		{
+			note_version(probe, slot, &dirty);
+			if (!scan->xs_heap_continue)
+				break;
+		}
+	}
+
+	if (slot != NULL)
+		ExecDropSingleTupleTableSlot(slot);
+	index_endscan(scan);
+	return entries;
+}
+
+/*
+ * A dirty scan can miss a key that is being updated: it reads the index before
+ * the new entry is there, and the old row after the update has committed.  The
+ * next scan then meets other entries, so a miss is believed only if there are
+ * no entries, or the same ones twice.
+ */
+void
+probe_again(Probe *probe, const IdemKey *key)
+{
+	uint64 earlier_entries = 0;
+
+	for (;;)
+	{
+		uint64 entries;
+
+		forget_versions(probe);
+		entries = scan_versions(probe, key);
+
+		/* What a transaction that ended meanwhile wrote may have been read either way. */
+		if (TransactionIdIsValid(probe->writer) && !TransactionIdIsInProgress(probe->writer))
+			continue;
+		if (probe->found || entries == 0 || entries == earlier_entries)
+			break;
+		earlier_entries = entries;
+	}
+	probe->now = GetCurrentTimestamp();
+}
+
+void
+probe_open(Probe *probe, const IdemKey *key, LOCKMODE mode)
+{
+	probe->mode = mode;
+	probe->table = keytable_open(mode);
+	probe->primary_key = keytable_open_primary_key(probe->table, mode);
+	probe->found = false;
+	probe_again(probe, key);
+}
+
+/* For a caller that has written nothing.  Toasted values must have been fetched. */
+void
+probe_close(Probe *probe)
+{
+	index_close(probe->primary_key, probe->mode);
+	table_close(probe->table, probe->mode);
+}
+
+/* For a caller that has written or is going to. */
+void
+probe_close_keeping_locks(Probe *probe)
+{
+	index_close(probe->primary_key, NoLock);
+	table_close(probe->table, NoLock);
+}
+
+/* For a caller that will wait and probe anew: it holds up no DDL meanwhile, and does not grow. */
+void
+probe_discard(Probe *probe)
+{
+	forget_versions(probe);
+	probe_close(probe);
+}
+
+static TupleTableSlot *
+make_slot(Relation table, const IdemKey *key, const KeyRow *row)
+{
+	TupleTableSlot *slot = table_slot_create(table, NULL);
+
+	row_write(key, row, slot);
+	return slot;
+}
+
+static void
+complete_write(Relation table, const IdemKey *key, TupleTableSlot *slot, TU_UpdateIndexes which)
+{
+	keytable_index_row(table, slot, which);
+	key_note_write(key);
+
+	/* The same statement may change this row again. */
+	CommandCounterIncrement();
+}
+
+/* The primary key is the backstop: were the key stored after all, this raises an error. */
+void
+store_insert(Relation table, const IdemKey *key, const KeyRow *row)
+{
+	TupleTableSlot *slot = make_slot(table, key, row);
+
+	table_tuple_insert(table, slot, GetCurrentCommandId(true), 0, NULL);
+	complete_write(table, key, slot, TU_All);
+	ExecDropSingleTupleTableSlot(slot);
+}
+
+static bool
+update_row(const Probe *probe, const IdemKey *key, const KeyRow *row)
+{
+	TupleTableSlot *slot = make_slot(probe->table, key, row);
+	ItemPointerData tid = probe->tid;
+	TM_FailureData failure;
+	LockTupleMode lock_mode;
+	TU_UpdateIndexes which;
+	bool updated =
+		table_tuple_update(probe->table, &tid, slot, GetCurrentCommandId(true), InvalidSnapshot,
+						   InvalidSnapshot, true, &failure, &lock_mode, &which) == TM_Ok;
+
+	if (updated)
+		complete_write(probe->table, key, slot, which);
+	ExecDropSingleTupleTableSlot(slot);
+	return updated;
+}
+
+static bool
+delete_row(const Probe *probe)
+{
+	ItemPointerData tid = probe->tid;
+	TM_FailureData failure;
+
+	return table_tuple_delete(probe->table, &tid, GetCurrentCommandId(true), InvalidSnapshot,
+							  InvalidSnapshot, true, &failure, false) == TM_Ok;
+}
+
+/*
+ * Stores the row in place of what the probe found, if anything.  Waits for a
+ * transaction that is deleting that, and returns false if it did.
+ */
+bool
+store_replace(const Probe *probe, const IdemKey *key, const KeyRow *row)
+{
+	if (probe->found)
+	{
+		if (probe->row.expires_at == NEVER)
+			return update_row(probe, key, row);
+
+		/* A logical subscriber may have purged this row, and would then skip an update. */
+		if (!delete_row(probe))
+			return false;
+	}
+	store_insert(probe->table, key, row);
+	return true;
+}
