@@ -1,0 +1,57 @@
+# Many connections race over the same keys.
+use strict;
+use warnings;
+
+use IdemTest qw(start_node create_payments run_clients);
+use Test::More;
+
+my $node = start_node('race', conf => 'max_connections = 40');
+create_payments($node);
+$node->safe_psql('postgres', <<'SQL');
+CREATE TABLE answers (key text, outcome text, response jsonb);
+CREATE SEQUENCE turns;
+SQL
+
+sub query { return $node->safe_psql('postgres', shift); }
+
+# Sixteen turns in a row share a key, so that the clients keep meeting.
+sub race
+{
+	my ($name, $isolation, $call) = @_;
+
+	query('TRUNCATE payments, answers; DELETE FROM idempotency.keys; ALTER SEQUENCE turns RESTART');
+	run_clients($node, "$name: no client fails", [ <<"SQL" ], '--client=16', '--transactions=200');
+BEGIN ISOLATION LEVEL $isolation;
+INSERT INTO answers SELECT k, outcome, response
+FROM (SELECT ((nextval('turns') - 1) / 16)::text AS k) turn, $call;
+COMMIT;
+SQL
+
+	is(query('SELECT count(*), count(DISTINCT key) FROM payments'),
+		'200|200', "$name: one payment a key");
+	is(query("SELECT count(*) FROM answers WHERE outcome = 'new'"), 200, "$name: one new a key");
+	is( query(<<'SQL'), 0, "$name: every response names the key's payment");
+SELECT count(*) FROM answers LEFT JOIN payments USING (key)
+WHERE outcome <> 'in_progress' AND response IS DISTINCT FROM jsonb_build_object('payment_id', id)
+SQL
+	return query("SELECT count(*) FROM answers WHERE outcome = 'in_progress'");
+}
+
+for my $isolation ('READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE')
+{
+	race("$isolation, at once", $isolation, 'pay(k)');
+	is(race("$isolation, waiting", $isolation, "pay(k, wait => '3min')"),
+		0, "$isolation, waiting: all learn the response");
+}
+is( race(
+		'idem_call', 'READ COMMITTED',
+		"idem_call(k, 'charge', jsonb_build_object('key', k), wait => '3min')"),
+	0,
+	'idem_call: all learn the response');
+
+query("SELECT pay('storm')");
+run_clients($node, 'replays of one key are never in_progress', [ <<'SQL' ], '--client=16', '--transactions=500');
+SELECT 1 / (outcome = 'replay')::integer FROM pay('storm');
+SQL
+
+done_testing();

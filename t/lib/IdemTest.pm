@@ -1,0 +1,83 @@
+# What the TAP tests share.
+package IdemTest;
+
+use strict;
+use warnings;
+
+use Exporter 'import';
+use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+our @EXPORT_OK = qw(start_node create_payments run_clients wait_for);
+
+# start_node(name, init => {options of init}, conf => 'lines of postgresql.conf')
+# A running server with the extension in the database postgres.
+sub start_node
+{
+	my ($name, %options) = @_;
+	my $node = PostgreSQL::Test::Cluster->new($name);
+
+	$node->init(extra => [ '--encoding=UTF8', '--no-locale' ], %{ $options{init} // {} });
+	$node->append_conf('postgresql.conf', "log_statement = none\n" . ($options{conf} // ''));
+	$node->start;
+	$node->safe_psql('postgres', 'CREATE EXTENSION idempotency');
+	return $node;
+}
+
+# The table payments, the unguarded charge(request) and the guarded pay(key, request, wait).
+# No constraint keeps a key from paying twice: that is the guard's job.
+sub create_payments
+{
+	my ($node, $database) = @_;
+
+	$node->safe_psql($database // 'postgres', <<'SQL');
+CREATE TABLE payments (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, key text, amount bigint);
+
+CREATE FUNCTION charge(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
+    INSERT INTO payments (key, amount) VALUES (request->>'key', (request->>'amount')::bigint)
+    RETURNING jsonb_build_object('payment_id', id)
+$$;
+
+CREATE FUNCTION pay(key text, request jsonb = '{"amount": 100}', wait interval = NULL)
+RETURNS idem_result LANGUAGE plpgsql AS $$
+DECLARE
+    claim idem_result := idem_begin(key, request, wait => wait);
+BEGIN
+    IF claim.outcome <> 'new' THEN RETURN claim; END IF;
+    RETURN idem_finish(key, charge(request || jsonb_build_object('key', key)),
+                       response_status => 201);
+END $$;
+SQL
+	return;
+}
+
+# run_clients(node, test name, [pgbench scripts], pgbench options...)
+# Passes if no client met an error.
+sub run_clients
+{
+	my ($node, $name, $scripts, @options) = @_;
+	my $directory = PostgreSQL::Test::Utils::tempdir();
+	my @files;
+
+	for my $i (keys @$scripts)
+	{
+		append_to_file("$directory/$i.sql", $scripts->[$i]);
+		push @files, "--file=$directory/$i.sql";
+	}
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	return $node->command_like(
+		[ 'pgbench', '--no-vacuum', @files, @options, 'postgres' ],
+		qr/number of failed transactions: 0 /, $name);
+}
+
+# wait_for(node, query, test name, database): passes once the query returns true.
+sub wait_for
+{
+	my ($node, $query, $name, $database) = @_;
+
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	return ok($node->poll_query_until($database // 'postgres', $query), $name);
+}
+
+1;
