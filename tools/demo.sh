@@ -1,0 +1,119 @@
+#!/usr/bin/env bash
+# watch a throwaway server charge once and replay the answer
+# shellcheck source=tools/lib/sandbox.sh
+source "$(dirname "$0")/lib/sandbox.sh"
+
+scene() {
+    printf '\n\n### %s\n' "$*"
+}
+
+# show WHO SQL OUTPUT EXPECTED: the demo stops rather than narrate what did not happen.
+show() {
+    printf '\n%s> %s\n%s\n' "$1" "$2" "$3"
+    [[ $3 == *"$4"* ]] || die "expected to see: $4"
+}
+
+# client SQL EXPECTED: one statement on a connection of its own.
+client() {
+    show client "$1" "$(psql -X -v VERBOSITY=verbose -P footer=off -c "$1" 2>&1 | grep -v '^LOCATION' || true)" "$2"
+}
+
+# A connection that stays open between statements.
+connect_slow_client() {
+    coproc SLOW { PGAPPNAME=slow exec psql -X -P footer=off 2>&1; }
+}
+
+slow_client() {
+    local line output=
+    printf '%s\n\\echo END\n' "$1" >&"${SLOW[1]}"
+    while IFS= read -r line <&"${SLOW[0]}" && [[ $line != END ]]; do
+        [[ -z $line ]] || output+=$line$'\n'
+    done
+    show "slow client" "$1" "${output%$'\n'}" "$2"
+}
+
+await() {
+    local deadline=$((SECONDS + 60))
+    until [[ $(psql -XAtc "$1") == t ]]; do
+        ((SECONDS < deadline)) || die "gave up waiting for: $1"
+        sleep 0.05
+    done
+}
+
+kill_slow_client() {
+    local pid=$SLOW_PID
+    printf '\n(kill -9 on the slow client)\n'
+    { kill -9 "$pid" && wait "$pid"; } 2>/dev/null || true
+    await "SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name = 'slow'"
+}
+
+build_extension
+start_cluster
+
+scene "A table of payments, and a function that charges"
+client "CREATE EXTENSION idempotency;" "CREATE EXTENSION"
+client "CREATE TABLE payments (id bigint GENERATED ALWAYS AS IDENTITY, amount bigint);" "CREATE TABLE"
+client "CREATE FUNCTION charge(request jsonb) RETURNS jsonb LANGUAGE sql AS \$\$
+    INSERT INTO payments (amount) VALUES ((request->>'amount')::bigint)
+    RETURNING jsonb_build_object('payment_id', id)
+\$\$;" "CREATE FUNCTION"
+
+scene "Unguarded: the answer is lost, the client retries, and the customer pays twice"
+client "SELECT charge('{\"amount\": 100}');" '{"payment_id": 1}'
+client "SELECT charge('{\"amount\": 100}');" '{"payment_id": 2}'
+client "SELECT count(*), sum(amount) FROM payments;" "2 | 200"
+client "TRUNCATE payments RESTART IDENTITY;" TRUNCATE
+
+scene "Guarded: the retry gets the first answer, and there is one payment"
+client "CREATE FUNCTION pay(key text, request jsonb) RETURNS idem_result LANGUAGE plpgsql AS \$\$
+DECLARE
+    claim idem_result := idem_begin(key, request);
+BEGIN
+    IF claim.outcome <> 'new' THEN RETURN claim; END IF;
+    RETURN idem_finish(key, charge(request));
+END \$\$;" "CREATE FUNCTION"
+
+# pay KEY AMOUNT
+pay() {
+    echo "SELECT outcome, response FROM pay('$1', '{\"amount\": $2}');"
+}
+
+client "$(pay order-1 100)" 'new     | {"payment_id": 1}'
+client "$(pay order-1 100)" 'replay  | {"payment_id": 1}'
+client "SELECT count(*), sum(amount) FROM payments;" "1 | 100"
+
+scene "The same key with another amount is refused"
+client "$(pay order-1 999)" ID001
+
+scene "While the first attempt is still running, a second connection is told so"
+connect_slow_client
+slow_client "BEGIN;" BEGIN
+slow_client "$(pay order-2 200)" new
+client "$(pay order-2 200)" in_progress
+
+scene "A killed connection takes its payment with it, and leaves the key free"
+kill_slow_client
+client "$(pay order-2 200)" new
+client "SELECT count(*), sum(amount) FROM payments;" "2 | 300"
+
+scene "Work outside the database: a lease outlives the transaction, and a crash"
+lease="SELECT outcome, attempt, checkpoint, token FROM idem_begin('order-3', '{\"amount\": 300}', lease => '1min')"
+connect_slow_client
+slow_client "$lease \\gset" ""
+slow_client "SELECT :'outcome' AS outcome, :'token' AS token;" new
+slow_client "\\o $sandbox/token \\qecho :token \\o" "" >/dev/null
+client "$lease;" in_progress
+slow_client "SELECT idem_checkpoint('order-3', '{\"authorized\": \"auth_7\"}', lease => '1s', token => :'token');" +
+kill_slow_client
+await "SELECT outcome = 'abandoned' FROM idem_lookup('order-3')"
+
+scene "The lease has run out: the retry takes over, from the checkpoint"
+client "SELECT outcome, attempt, checkpoint FROM idem_begin('order-3', '{\"amount\": 300}');
+        SELECT outcome, response FROM idem_finish('order-3', charge('{\"amount\": 300}'));" \
+    'new     |       2 | {"authorized": "auth_7"}'
+
+scene "Should the first owner come back, it is refused and its payment rolls back"
+client "SELECT idem_finish('order-3', charge('{\"amount\": 300}'), token => '$(<"$sandbox/token")');" ID003
+client "SELECT count(*), sum(amount) FROM payments;" "3 | 600"
+
+printf '\nThree orders, three payments. To try it yourself: ./run psql\n'
