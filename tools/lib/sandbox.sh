@@ -57,9 +57,8 @@ make_sandbox() {
 }
 
 # A server finds its files relative to its program, so programs are copied and the rest is linked.
-mirror_postgres() {
+link_postgres() {
     local option directory
-    bindir=$sandbox/pg$("$PG_CONFIG" --bindir)
     mkdir -p "$bindir"
     find "$("$PG_CONFIG" --bindir)/" -maxdepth 1 -xtype f \
         \( -name 'pg*' -o -name 'post*' -o -name psql -o -name '*db' -o -name '*user' \) \
@@ -69,19 +68,49 @@ mirror_postgres() {
         mkdir -p "$sandbox/pg$directory"
         cp -Rs "$directory/." "$sandbox/pg$directory"
     done
+}
+
+# Copies PG_CONFIG's installation to the same path under $sandbox/pg.
+mirror_postgres() {
+    local prefix
+    prefix=$(dirname "$("$PG_CONFIG" --bindir)")
+    bindir=$sandbox/pg$("$PG_CONFIG" --bindir)
+    if [[ -d $prefix/conda-meta ]]; then
+        # conda-forge's programs have their paths built in, and micromamba rewrites them.
+        quietly micromamba create --yes --offline --clone "$prefix" --prefix "$sandbox/pg$prefix"
+    else
+        link_postgres
+    fi
     # Links to a copy that the user has installed must be neither used nor written through.
     find "$sandbox/pg" -type l -name 'idempotency*' -delete
+}
+
+# conda-forge's builds name a compiler that is either beside the server or not installed.
+compiler_for_postgres() {
+    local compiler flags
+    read -r compiler flags < <("$PG_CONFIG" --cc)
+    compiler=$(PATH=$PATH:$("$PG_CONFIG" --bindir) command -v "$compiler") || compiler=gcc
+    echo "$compiler $flags"
+}
+
+# install_extension [MAKE_ARGUMENT...]: adds a private copy of PG_CONFIG's installation, with the
+# extension, and points $bindir and PATH at it. A sandbox can hold several.
+install_extension() {
+    progress "building for $("$PG_CONFIG" --version)"
+    mirror_postgres
+    quietly make -C "$build" clean
+    quietly make -C "$build" -j "$(getconf _NPROCESSORS_ONLN)" install DESTDIR="$sandbox/pg" \
+        CC="$(compiler_for_postgres)" "$@"
+    # A file with a second link is micromamba's, and shared with its cache.
+    ((EUID != 0)) || find "$sandbox" \( -type d -o -links 1 \) -exec chown -h nobody {} +
+    PATH=$bindir:$PATH
 }
 
 # build_extension [MAKE_ARGUMENT...]
 build_extension() {
     need_postgres
     make_sandbox
-    progress "building for $("$PG_CONFIG" --version)"
-    mirror_postgres
-    quietly make -j "$(getconf _NPROCESSORS_ONLN)" install DESTDIR="$sandbox/pg" "$@"
-    ((EUID != 0)) || chown -hR nobody "$sandbox"
-    PATH=$bindir:$PATH
+    install_extension "$@"
 }
 
 # start_cluster [SETTING=VALUE...]: on a socket in the sandbox alone; points the clients at it.
