@@ -1,0 +1,25 @@
+-- A staging table that drops the rows it has seen before, so that a file can be loaded twice,
+-- even after its rows have been processed and deleted.
+--
+-- Put such a trigger only on a table that is never updated and holds nothing for long. It takes
+-- every insert for a delivery, and silently drops rows that are merely moving:
+--   - An UPDATE across partitions is a delete and an insert. The insert is skipped.
+--   - A data-only restore fires triggers, and the keys are already there. Every row is skipped,
+--     unless it is restored with --disable-triggers.
+
+CREATE TABLE staged_transfers (reference text NOT NULL, account text NOT NULL, amount bigint NOT NULL);
+
+-- With its own search_path, it finds idem_once whatever the loader's is.
+CREATE FUNCTION skip_seen_transfer() RETURNS trigger LANGUAGE plpgsql
+SET search_path FROM CURRENT AS $$
+BEGIN
+    -- Columns by name: with to_jsonb(NEW), adding one would make every old row another request.
+    IF idem_once(NEW.reference, jsonb_build_array(NEW.account, NEW.amount), scope => 'transfer',
+                 ttl => '90 days') THEN
+        RETURN NEW;
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER skip_seen BEFORE INSERT ON staged_transfers
+FOR EACH ROW EXECUTE FUNCTION skip_seen_transfer();
