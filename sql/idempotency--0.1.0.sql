@@ -148,17 +148,23 @@ COMMENT ON FUNCTION @extschema@.idem_purge IS 'delete expired keys now, and coun
 COMMENT ON FUNCTION @extschema@.idem_stats IS
     'counters of this database since the server started';
 
--- The installer's default privileges must not open the stored responses to anyone.
+-- The installer's default privileges must open nothing. A schema made beforehand keeps its grants.
 DO $$
 DECLARE
     command text;
 BEGIN
     FOR command IN
-        SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', pg_class.oid::regclass,
+        SELECT DISTINCT format('REVOKE ALL ON %s %s FROM %s',
+                               replace(type, 'view', 'table'), identity,
                                CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
-        FROM pg_class, aclexplode(relacl)
-        WHERE pg_class.oid IN ('idempotency.key_store'::regclass, 'idempotency.keys'::regclass)
-          AND grantee <> relowner
+        FROM (SELECT tableoid, oid, relowner, relacl FROM pg_class
+              UNION ALL SELECT tableoid, oid, proowner, proacl FROM pg_proc
+              UNION ALL SELECT tableoid, oid, nspowner, nspacl FROM pg_namespace)
+             AS objects (classid, objid, owner, acl)
+        JOIN pg_depend USING (classid, objid),
+        pg_identify_object(classid, objid, 0), aclexplode(acl)
+        WHERE deptype = 'e' AND grantee <> owner
+          AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'idempotency')
     LOOP
         EXECUTE command;
     END LOOP;
