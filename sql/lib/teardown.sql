@@ -1,0 +1,4 @@
+\set ECHO none
+SET client_min_messages = warning;
+DROP SCHEMA fixture CASCADE;
+DROP EXTENSION idempotency;
