@@ -1,0 +1,81 @@
+# pg_upgrade. The old server is of the same version, unless IDEM_OLD_BINDIR names the programs of
+# an older one that has the extension, as ./run upgrade does.
+use strict;
+use warnings;
+
+use IdemClients;
+use IdemGrants qw(create_roles create_shop as_role check_grants);
+use IdemSample;
+use IdemTest qw(start_node create_payments);
+use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+my @schemas = qw(public idempotency);
+
+# The default for checksums differs between versions, and the two clusters must agree.
+my %init = (extra => [qw(--encoding=UTF8 --no-locale --data-checksums)]);
+
+# A purge worker that ran while pg_upgrade has these servers up would write behind its back.
+my $conf = "shared_preload_libraries = idempotency\nidempotency.purge_interval = 1s\n";
+
+my $new = PostgreSQL::Test::Cluster->new('new');
+$new->init(%init);
+$new->append_conf('postgresql.conf', $conf);
+
+sub bindir_on_path
+{
+	my ($directory) = grep { -x "$_/pg_upgrade" } split /:/, $ENV{PATH};
+	return $directory;
+}
+
+my $old_bindir = $ENV{IDEM_OLD_BINDIR} // bindir_on_path();
+my ($old, $clients, %samples);
+{
+	local $ENV{PATH} = "$old_bindir:$ENV{PATH}";
+
+	$old = start_node('old', init => \%init, conf => $conf);
+	create_payments($old);
+	create_roles($old);
+	for my $schema (@schemas)
+	{
+		create_shop($old, "shop_$schema", $schema);
+		$samples{$schema} = IdemSample->store(as_role($old, "shop_$schema", 'app'));
+	}
+	note 'upgrading from ', $old->safe_psql('postgres', 'SHOW server_version');
+
+	$clients = IdemClients->start('upgrade', $old->connstr('postgres'));
+	$clients->await(new => 50);
+
+	# They can't get in early: pg_upgrade runs both servers on a port of its own.
+	$clients->redirect($new->connstr('postgres'));
+	$old->stop;
+}
+
+# It leaves files in the current directory.
+chdir $new->basedir or die "could not change directory: $!";
+command_ok(
+	[
+		'pg_upgrade', '--no-sync', '--socketdir' => $new->host,
+		'--old-bindir' => $old_bindir, '--old-datadir' => $old->data_dir,
+		'--new-datadir' => $new->data_dir
+	],
+	'pg_upgrade');
+chdir '/' or die "could not change directory: $!";
+
+$new->start;
+note 'upgraded to ', $new->safe_psql('postgres', 'SHOW server_version');
+$clients->await(new => 50);
+$clients->stop_and_check($new, qw(lost 57P01));
+
+for my $schema (@schemas)
+{
+	my $database = "shop_$schema";
+
+	check_grants($new, $database, "schema $schema");
+	$samples{$schema}->check(as_role($new, $database, 'app'), "schema $schema");
+	command_like([ 'pg_dump', '--data-only', as_role($new, $database, 'keeper') ],
+		qr/^COPY idempotency\.key_store /m, "schema $schema: dumps still hold the keys");
+}
+
+done_testing();
