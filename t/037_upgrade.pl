@@ -16,8 +16,7 @@ my @schemas = qw(public idempotency);
 # The default for checksums differs between versions, and the two clusters must agree.
 my %init = (extra => [qw(--encoding=UTF8 --no-locale --data-checksums)]);
 
-# A purge worker that ran while pg_upgrade has these servers up would write behind its back.
-my $conf = "shared_preload_libraries = idempotency\nidempotency.purge_interval = 1s\n";
+my $conf = "shared_preload_libraries = idempotency\nlog_min_messages = debug1\n";
 
 my $new = PostgreSQL::Test::Cluster->new('new');
 $new->init(%init);
@@ -56,12 +55,18 @@ my ($old, $clients, %samples);
 chdir $new->basedir or die "could not change directory: $!";
 command_ok(
 	[
-		'pg_upgrade', '--no-sync', '--socketdir' => $new->host,
+		'pg_upgrade', '--no-sync', '--retain', '--socketdir' => $new->host,
 		'--old-bindir' => $old_bindir, '--old-datadir' => $old->data_dir,
 		'--new-datadir' => $new->data_dir
 	],
 	'pg_upgrade');
 chdir '/' or die "could not change directory: $!";
+
+# A purge while pg_upgrade has the servers up would write behind its back.
+my $worker_start = qr/starting background worker process "idempotency/;
+my ($upgrade_log) = glob $new->data_dir . '/pg_upgrade_output.d/*/log/pg_upgrade_server.log';
+ok(slurp_file($old->logfile) =~ $worker_start, 'the preloaded worker starts with the server');
+ok(slurp_file($upgrade_log) !~ $worker_start, 'but not under pg_upgrade');
 
 $new->start;
 note 'upgraded to ', $new->safe_psql('postgres', 'SHOW server_version');
