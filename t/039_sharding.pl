@@ -84,5 +84,17 @@ is($shards[$_]->safe_psql('postgres', 'SELECT account FROM payments UNION SELECT
 	$accounts[$_], "nothing has strayed to shard $_")
   for 0, 1;
 
+# Moving an account. The call that is rolled back shows what happens without its keys.
+my $retry = payment($accounts[0], 'order-1', 100);
+like($shards[1]->safe_psql('postgres', "BEGIN; $retry; ROLLBACK"), qr/^new\|/, 'on another shard a key is new');
+for ([ 'payments', 'account' ], [ 'idempotency.key_store', 'scope' ])
+{
+	my ($table, $column) = @$_;
+	my $rows = $shards[0]->safe_psql('postgres', "COPY (SELECT * FROM $table WHERE $column = '$accounts[0]') TO STDOUT");
+
+	$shards[1]->safe_psql('postgres', "COPY $table FROM STDIN;\n$rows\n\\.\n");
+}
+is($shards[1]->safe_psql('postgres', $retry), $first[0] =~ s/^new/replay/r, 'once copied there, it replays');
+
 $db->hang_up;
 done_testing();
