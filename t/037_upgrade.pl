@@ -3,10 +3,13 @@
 use strict;
 use warnings;
 
+use Cwd qw(abs_path);
 use IdemClients;
 use IdemGrants qw(create_roles create_shop as_role check_grants);
 use IdemSample;
 use IdemTest qw(start_node create_payments);
+use IPC::Run;
+use List::Util qw(first);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
@@ -22,13 +25,7 @@ my $new = PostgreSQL::Test::Cluster->new('new');
 $new->init(%init);
 $new->append_conf('postgresql.conf', $conf);
 
-sub bindir_on_path
-{
-	my ($directory) = grep { -x "$_/pg_upgrade" } split /:/, $ENV{PATH};
-	return $directory;
-}
-
-my $old_bindir = $ENV{IDEM_OLD_BINDIR} // bindir_on_path();
+my $old_bindir = $ENV{IDEM_OLD_BINDIR} // first { -x "$_/pg_upgrade" } split /:/, $ENV{PATH};
 my ($old, $clients, %samples);
 {
 	local $ENV{PATH} = "$old_bindir:$ENV{PATH}";
@@ -51,16 +48,16 @@ my ($old, $clients, %samples);
 	$old->stop;
 }
 
-# It leaves files in the current directory.
-chdir $new->basedir or die "could not change directory: $!";
-command_ok(
-	[
-		'pg_upgrade', '--no-sync', '--retain', '--socketdir' => $new->host,
-		'--old-bindir' => $old_bindir, '--old-datadir' => $old->data_dir,
-		'--new-datadir' => $new->data_dir
-	],
-	'pg_upgrade');
-chdir '/' or die "could not change directory: $!";
+my @upgrade = (
+	'pg_upgrade', '--no-sync', '--retain',
+	'--socketdir' => $new->host,
+	'--old-bindir' => $old_bindir,
+	'--old-datadir' => abs_path($old->data_dir),
+	'--new-datadir' => abs_path($new->data_dir));
+
+# It leaves a script in its current directory.
+IPC::Run::run(\@upgrade, init => sub { chdir $new->basedir or die "could not change directory: $!" })
+  or die 'pg_upgrade failed';
 
 # A purge while pg_upgrade has the servers up would write behind its back.
 my $worker_start = qr/starting background worker process "idempotency/;
