@@ -12,6 +12,8 @@
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
 
 #include "anchor.h"
 #include "launcher.h"
@@ -130,17 +132,49 @@ launcher_assume_office(void)
 
 /* NULL if no slot is free. */
 BackgroundWorkerHandle *
-launcher_start_worker(Oid database, TimestampTz resume_at)
+launcher_start_worker(const VisitOrder *order)
 {
 	BackgroundWorker worker = describe("idempotency purge worker", "idem_worker_main");
 	BackgroundWorkerHandle *handle;
 
-	worker.bgw_main_arg = ObjectIdGetDatum(database);
 	worker.bgw_notify_pid = MyProcPid;
-	memcpy(worker.bgw_extra, &resume_at, sizeof(resume_at));
+	memcpy(worker.bgw_extra, order, sizeof(*order));
 	if (!take_slot(&worker, &handle))
 		return NULL;
 
 	pg_atomic_write_u32(&anchor_get()->slot_shortage_logged, false);
 	return handle;
+}
+
+static void
+override(const char *name, const char *value)
+{
+	SetConfigOption(name, value, PGC_SUSET, PGC_S_OVERRIDE);
+}
+
+/*
+ * For a launcher or a worker that has just started.  These settings outrank
+ * what the server or the database sets for its users.
+ */
+void
+launcher_connect_process(Oid database)
+{
+	static const char *const time_limits[] = {TRANSACTION_TIME_LIMITS};
+
+	for (size_t i = 0; i < lengthof(time_limits); i++)
+		override(time_limits[i], "0");
+	override("default_transaction_isolation", "read committed");
+	override("default_transaction_read_only", "off");
+	override("search_path", "");
+
+	/* A worker that waits holds up the other databases.  The launcher waits for pg_database alone.
+	 */
+	override("lock_timeout", OidIsValid(database) ? "1s" : "0");
+
+	/* A purge that a failover loses is simply done again. */
+	override("synchronous_commit", "local");
+
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
 }

@@ -10,12 +10,21 @@
 #include "clock.h"
 #include "compat.h"
 
+/* What the launcher tells a purge worker. */
+typedef struct VisitOrder
+{
+	Oid database;
+	Oid owner;
+	TimestampTz resume_at; /* the expiry to start at */
+} VisitOrder;
+
 extern void launcher_start_with_server(void);
 extern void launcher_ensure_running(void);
-extern BackgroundWorkerHandle *launcher_start_worker(Oid database, TimestampTz resume_at);
+extern BackgroundWorkerHandle *launcher_start_worker(const VisitOrder *order);
 extern bool launcher_assume_office(void);
+extern void launcher_connect_process(Oid database);
 
 extern PGDLLEXPORT void idem_launcher_main(Datum unused);
-extern PGDLLEXPORT void idem_worker_main(Datum database);
+extern PGDLLEXPORT void idem_worker_main(Datum unused);
 
 #endif

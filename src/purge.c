@@ -19,8 +19,6 @@
 #include "keytable.h"
 #include "purge.h"
 
-#define ENTRIES_BETWEEN_CLOCK_READS 64
-
 static TimestampTz
 entry_expiry(IndexScanDesc scan)
 {
@@ -50,7 +48,6 @@ purge_batch(Relation table, PurgeBatch *batch)
 	Relation index = keytable_open_expiry_index(table, RowExclusiveLock);
 	TupleTableSlot *slot = table_slot_create(table, NULL);
 	TimestampTz start = batch->position;
-	int64 entries = 0;
 	ScanKeyData range[2];
 	IndexScanDesc scan;
 
@@ -79,8 +76,7 @@ purge_batch(Relation table, PurgeBatch *batch)
 			batch->deleted++;
 
 		/* A batch that got nowhere would be run again for ever. */
-		if (++entries % ENTRIES_BETWEEN_CLOCK_READS == 0 &&
-			(batch->deleted > 0 || batch->position > start) &&
+		if ((batch->deleted > 0 || batch->position > start) &&
 			GetCurrentTimestamp() >= batch->deadline)
 			break;
 	}

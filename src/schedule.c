@@ -17,13 +17,10 @@
 #include "storage/ipc.h"
 #include "storage/latch.h"
 #include "storage/lock.h"
-#include "tcop/tcopprot.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/hsearch.h"
-#include "utils/inval.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 #include "utils/wait_event.h"
 
 #include "anchor.h"
@@ -68,6 +65,14 @@ stop_running_worker(int code, Datum unused)
 }
 
 static void
+start_transaction(void)
+{
+	/* Or pg_stat_activity would show a transaction as old as the launcher. */
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+}
+
+static void
 note_database(Oid oid)
 {
 	bool known;
@@ -97,7 +102,7 @@ list_databases(void)
 	ListCell *cell;
 
 	current_round++;
-	StartTransactionCommand();
+	start_transaction();
 	catalog = table_open(DatabaseRelationId, AccessShareLock);
 
 	/* The snapshot must be younger than the epoch. */
@@ -118,32 +123,50 @@ list_databases(void)
 	CommitTransactionCommand();
 }
 
+/*
+ * InvalidOid if the database is gone or closed.  The syscache is of no use
+ * here: it fetches toasted columns, which a process in no database cannot.
+ */
+static Oid
+owner_if_open(Oid database)
+{
+	Relation catalog = table_open(DatabaseRelationId, AccessShareLock);
+	Oid owner = InvalidOid;
+	ScanKeyData oid;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&oid, Anum_pg_database_oid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(database));
+	scan = systable_beginscan(catalog, DatabaseOidIndexId, criticalSharedRelcachesBuilt, NULL, 1,
+							  &oid);
+	tuple = systable_getnext(scan);
+	if (HeapTupleIsValid(tuple))
+	{
+		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+
+		/* A limit below -1 marks a database whose drop was interrupted. */
+		if (form->datallowconn && !form->datistemplate && form->datconnlimit >= -1)
+			owner = form->datdba;
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return owner;
+}
+
 /* False also while the database is being dropped, copied or moved: a worker would hang there. */
 static bool
-is_open_to_visits(Oid oid)
+plan_visit(const Database *database, VisitOrder *order)
 {
-	bool is_open = false;
 	LOCKTAG connection_lock;
 
-	StartTransactionCommand();
-	SET_LOCKTAG_OBJECT(connection_lock, InvalidOid, DatabaseRelationId, oid, 0);
+	*order = (VisitOrder){.database = database->oid, .resume_at = database->resume_at};
+	start_transaction();
+	SET_LOCKTAG_OBJECT(connection_lock, InvalidOid, DatabaseRelationId, database->oid, 0);
 	if (LockAcquire(&connection_lock, RowExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL)
-	{
-		HeapTuple tuple;
-
-		AcceptInvalidationMessages();
-		tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(oid));
-		if (HeapTupleIsValid(tuple))
-		{
-			Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
-
-			/* A limit below -1 marks a database whose drop was interrupted. */
-			is_open = form->datallowconn && !form->datistemplate && form->datconnlimit >= -1;
-			ReleaseSysCache(tuple);
-		}
-	}
+		order->owner = owner_if_open(database->oid);
 	CommitTransactionCommand();
-	return is_open;
+	return OidIsValid(order->owner);
 }
 
 static void
@@ -157,9 +180,9 @@ nap(long milliseconds)
 
 /* False if no slot is free. */
 static bool
-run_worker(const Database *database)
+run_worker(const VisitOrder *order)
 {
-	BackgroundWorkerHandle *worker = launcher_start_worker(database->oid, database->resume_at);
+	BackgroundWorkerHandle *worker = launcher_start_worker(order);
 
 	if (worker == NULL)
 		return false;
@@ -177,10 +200,11 @@ static void
 visit(Database *database)
 {
 	VisitReport *report = &anchor_get()->report;
+	VisitOrder order;
 	bool reported;
 
 	report->database = InvalidOid;
-	while (is_open_to_visits(database->oid) && !run_worker(database))
+	while (plan_visit(database, &order) && !run_worker(&order))
 		nap(Min(SLOT_RETRY_INTERVAL_MS, setting_purge_interval_ms));
 
 	reported = report->database == database->oid;
@@ -257,10 +281,7 @@ idem_launcher_main(Datum unused)
 		proc_exit(0);
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
-	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	launcher_connect_process(InvalidOid);
 	before_shmem_exit(stop_running_worker, (Datum) 0);
 
 	databases = hash_create("idempotency databases", 64, &layout, HASH_ELEM | HASH_BLOBS);

@@ -10,8 +10,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "pgstat.h"
-#include "tcop/tcopprot.h"
-#include "utils/guc.h"
+#include "storage/proc.h"
 #include "utils/snapmgr.h"
 
 #include "anchor.h"
@@ -22,29 +21,6 @@
 #include "settings.h"
 
 #define VISIT_LENGTH USECS_PER_SEC
-
-static void
-override(const char *name, const char *value)
-{
-	SetConfigOption(name, value, PGC_SUSET, PGC_S_OVERRIDE);
-}
-
-/* These outrank what the server or the database sets for its users. */
-static void
-override_settings(void)
-{
-	static const char *const time_limits[] = {TRANSACTION_TIME_LIMITS};
-
-	for (size_t i = 0; i < lengthof(time_limits); i++)
-		override(time_limits[i], "0");
-	override("lock_timeout", "1s");
-	override("default_transaction_isolation", "read committed");
-	override("default_transaction_read_only", "off");
-	override("search_path", "");
-
-	/* A purge that a failover loses is simply done again. */
-	override("synchronous_commit", "local");
-}
 
 /* One batch in one transaction.  A table that is locked waits for the next interval. */
 static VisitOutcome
@@ -57,7 +33,7 @@ commit_batch(PurgeBatch *batch)
 	StartTransactionCommand();
 	PushActiveSnapshot(GetTransactionSnapshot());
 
-	table = keytable_try_open(RowExclusiveLock);
+	table = setting_purge ? keytable_try_open(RowExclusiveLock) : NULL;
 	if (table == NULL)
 		outcome = keytable_exists() ? VISIT_DONE : VISIT_NO_EXTENSION;
 	else
@@ -76,30 +52,29 @@ commit_batch(PurgeBatch *batch)
 }
 
 void
-idem_worker_main(Datum database)
+idem_worker_main(Datum unused)
 {
 	PurgeBatch batch = {.max_keys = setting_purge_batch_size};
-	VisitOutcome outcome = VISIT_DONE;
+	VisitOrder order;
+	VisitOutcome outcome;
 
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	override_settings();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, 0);
+	memcpy(&order, MyBgworkerEntry->bgw_extra, sizeof(order));
 
-	memcpy(&batch.position, MyBgworkerEntry->bgw_extra, sizeof(batch.position));
+	/*
+	 * DROP DATABASE ... FORCE fails on a process that its user may not signal,
+	 * and this field decides who may.  Our own rights do not depend on it.
+	 */
+	MyProc->roleId = order.owner;
+	launcher_connect_process(order.database);
+	pgstat_report_activity(STATE_RUNNING, "purging expired idempotency keys");
+
+	batch.position = order.resume_at;
 	batch.deadline = GetCurrentTimestamp() + VISIT_LENGTH;
+	do
+		outcome = commit_batch(&batch);
+	while (outcome == VISIT_BACKLOG && GetCurrentTimestamp() < batch.deadline);
 
-	/* Only now is the database's own value of this setting known. */
-	if (setting_purge)
-	{
-		pgstat_report_activity(STATE_RUNNING, "purging expired idempotency keys");
-		do
-			outcome = commit_batch(&batch);
-		while (outcome == VISIT_BACKLOG && GetCurrentTimestamp() < batch.deadline);
-
-		/* Autovacuum goes by these figures. */
-		pgstat_report_stat(true);
-	}
-
-	anchor_get()->report = (VisitReport){DatumGetObjectId(database), outcome, batch.position};
+	/* Autovacuum goes by these figures. */
+	pgstat_report_stat(true);
+	anchor_get()->report = (VisitReport){order.database, outcome, batch.position};
 }
