@@ -1,0 +1,57 @@
+// The service. It reads PORT, KEY_TTL, REDIS and the PG* variables of libpq.
+import type { AddressInfo } from "node:net";
+import express from "express";
+import pg from "pg";
+import { redisCache } from "./cache.ts";
+import { guard, type Options, Problem, sendProblem } from "./guard.ts";
+import { attachReceipt, pay, refund } from "./payments.ts";
+
+const pool = new pg.Pool({
+  // A key stays in progress until PostgreSQL notices that its service has died or hung.
+  options: "-c client_connection_check_interval=1s -c idle_in_transaction_session_timeout=1min",
+  connectionTimeoutMillis: 30_000,
+});
+pool.on("error", (error) => console.error(`PostgreSQL: ${error.message}`));
+
+const authenticate: express.RequestHandler = async (req, res, next) => {
+  const token = /^Bearer +(\S+)$/i.exec(req.get("Authorization") ?? "")?.[1] ?? "";
+  const { rows: [account] } = await pool.query<{ name: string }>(
+    "SELECT name FROM accounts WHERE token_hash = sha256($1)",
+    [Buffer.from(token)],
+  );
+  if (!account) throw new Problem(401, "Send a valid bearer token.", { "WWW-Authenticate": "Bearer" });
+  res.locals.user = account.name;
+  next();
+};
+
+const options: Options = {
+  pool,
+  scope: (_req, res) => res.locals.user as string,
+  ttl: process.env.KEY_TTL,
+  cache: process.env.REDIS ? redisCache(process.env.REDIS) : undefined,
+};
+
+const app = express().disable("x-powered-by");
+app.use(authenticate);
+app.post("/payments", guard(pay, options));
+app.post("/payments/:id/refund", guard(refund, options));
+app.post("/payments/:id/receipts", guard(attachReceipt, options));
+app.get("/payments", async (_req, res) => {
+  const { rows } = await pool.query<{ amount: string }>(
+    "SELECT id, amount, description, refunded FROM payments WHERE account = $1 ORDER BY id DESC LIMIT 100",
+    [res.locals.user],
+  );
+  res.json(rows.map((payment) => ({ ...payment, amount: Number(payment.amount) })));
+});
+app.use(() => {
+  throw new Problem(404, "There is no such route.");
+});
+app.use(sendProblem);
+
+const server = app.listen(Number(process.env.PORT ?? 3000), "127.0.0.1", (error) => {
+  if (error) {
+    console.error(`${error.message}. Set PORT to a free port.`);
+    process.exit(1);
+  }
+  console.log(`listening on http://127.0.0.1:${(server.address() as AddressInfo).port}`);
+});

@@ -1,0 +1,45 @@
+// A database and the service, with or without Redis, for the length of a suite.
+import { after, before } from "node:test";
+import { Database, until } from "./database.ts";
+import { call, type Call, type Reply } from "./http.ts";
+import { Redis, Service } from "./processes.ts";
+
+export class Shop {
+  readonly db = new Database();
+  readonly redis?: Redis;
+  readonly service: Service;
+
+  constructor({ cached = false, ttl = "1h" } = {}) {
+    this.redis = cached ? new Redis() : undefined;
+    this.service = new Service({ PGDATABASE: this.db.name, REDIS: this.redis?.socket, KEY_TTL: ttl });
+    before(async () => {
+      await Promise.all([this.db.create(), this.redis?.start()]);
+      await this.service.start();
+      if (cached) await this.untilRedisIsUsed();
+    });
+    after(() => Promise.all([this.service.process.kill(), this.redis?.process.kill()]));
+  }
+
+  call(options: Call): Promise<Reply> {
+    return call(this.service.url, options);
+  }
+
+  untilRedisIsUsed(): Promise<void> {
+    return until("the service reaches Redis", async () => {
+      await this.call({ key: "probe", body: "{}" });
+      return (await this.redis!.command<string>("CLIENT", "LIST")).includes("cmd=get");
+    });
+  }
+
+  /** How many payments an action makes. */
+  async paymentsDuring(action: () => Promise<unknown>): Promise<number> {
+    const before = await this.db.count("payments");
+    await action();
+    return (await this.db.count("payments")) - before;
+  }
+}
+
+export const variants = [
+  { name: "on PostgreSQL alone", cached: false },
+  { name: "with Redis in front", cached: true },
+];
