@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# run the regression, isolation and model tests under AddressSanitizer and UBSan
+# shellcheck source=tools/lib/suites.sh
+source "$(dirname "$0")/lib/suites.sh"
+
+# The server is not instrumented, so the runtime is preloaded into it, and into no client.
+# It frees little at exit, and measures its stack by the addresses of local variables.
+prepare_installation() {
+    # This starts the runtime first. Started from inside p11-kit's newlocale(), it deadlocks.
+    gcc -x c - -shared -fPIC -fsanitize=address -Wl,-z,initfirst -o "$sandbox/start_asan.so" \
+        <<<'int unused;'
+    mv "$bindir/postgres" "$bindir/postgres.plain"
+    cat >"$bindir/postgres" <<WRAPPER
+#!/bin/sh
+export LD_PRELOAD='$(gcc -print-file-name=libasan.so) $sandbox/start_asan.so'
+export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1
+export UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1
+exec '$bindir/postgres.plain' "\$@"
+WRAPPER
+    chmod +x "$bindir/postgres"
+}
+
+choose_tests 'sql/*.sql specs/*.spec t/010_*.pl' "$@"
+flags=(-O1 -g -fno-omit-frame-pointer '-fsanitize=address,undefined' -fno-sanitize-recover=all
+    -include tools/lib/sanitize_palloc.h)
+run_tests CC=gcc COPT="${flags[*]}"
