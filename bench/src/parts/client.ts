@@ -1,0 +1,79 @@
+// The same payment from a Node.js client, with durable commits.
+import type pg from "pg";
+import type { Load } from "../client/load.ts";
+import type { Order } from "../client/process.ts";
+import { type Remote, startRemote } from "../client/remote.ts";
+import { expectPayments, withDatabase } from "../database.ts";
+import { latencyCells, type Report, type Target, withSpread } from "../output/report.ts";
+import { takeTurns, type Turns } from "../rounds.ts";
+import type { Sizes } from "../sizes.ts";
+import { over } from "../statistics.ts";
+
+export const title = "End to end";
+
+const PEERS = ["tuned", "classic", "redis", "dbos"] as const;
+const GUARDS = ["idem", ...PEERS] as const;
+const CONTENDERS = ["bare", ...GUARDS] as const;
+
+type Contender = (typeof CONTENDERS)[number];
+type Pass = Order["pass"];
+type Turn = Partial<Record<Pass, Load>>;
+
+async function measure(db: pg.Client, { rounds, seconds }: Sizes["client"]): Promise<Turns<Contender, Turn>> {
+  const remotes = new Map<Contender, Remote>();
+  for (const name of CONTENDERS) remotes.set(name, await startRemote(name));
+
+  const send = (name: Contender, pass: Pass): Promise<Load> =>
+    expectPayments<Load>(
+      db,
+      `a ${pass} pass of ${name}`,
+      (load) => (pass === "fresh" ? load.latencies.length : 0),
+      () => remotes.get(name)!.send({ pass, seconds }),
+    );
+  const turn = async (name: Contender): Promise<Turn> => ({
+    fresh: await send(name, "fresh"),
+    replay: name === "bare" ? undefined : await send(name, "replay"),
+  });
+
+  await takeTurns("warming up", Math.ceil(rounds / 6), CONTENDERS, turn);
+  const turns = await takeTurns("rounds", rounds, CONTENDERS, turn);
+  for (const remote of remotes.values()) await remote.stop();
+  return turns;
+}
+
+export async function run({ client: size }: Sizes): Promise<Report> {
+  const turns = await withDatabase([], (db) => measure(db, size));
+
+  const loads = (name: Contender, pass: Pass): Load[] => turns[name].flatMap((turn) => turn[pass] ?? []);
+  const rates = (name: Contender, pass: Pass): number[] =>
+    loads(name, pass).map((load) => load.latencies.length / load.seconds);
+
+  const table = (heading: string, pass: Pass, names: readonly Contender[], base: Contender): string[][] => [
+    [heading, "A second", `Over ${base}`, "p50, ms", "p99, ms"],
+    ...names.map((name) => [
+      name,
+      withSpread(rates(name, pass)),
+      name === base ? "" : withSpread(over(rates(name, pass), rates(base, pass)), 2),
+      ...latencyCells(loads(name, pass).flatMap((load) => load.latencies)),
+    ]),
+  ];
+  const target = (peer: Contender, relation: Target["relation"], bound: number): Target => ({
+    figure: `fresh requests a second, idem over ${peer}`,
+    series: over(rates("idem", "fresh"), rates(peer, "fresh")),
+    relation,
+    bound,
+  });
+
+  return {
+    tables: [table("Fresh requests", "fresh", CONTENDERS, "bare"), table("Replays", "replay", GUARDS, "idem")],
+    targets: [target("bare", "at least", 0.85), ...PEERS.map((peer) => target(peer, "above", 1))],
+    chart: {
+      title: "Requests a second from a Node.js client (more is better)",
+      decimals: 0,
+      groups: [
+        { title: "Fresh requests", bars: CONTENDERS.map((name) => ({ name, series: rates(name, "fresh") })) },
+        { title: "Replays", bars: GUARDS.map((name) => ({ name, series: rates(name, "replay") })) },
+      ],
+    },
+  };
+}

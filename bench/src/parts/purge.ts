@@ -1,0 +1,141 @@
+// How fast the worker deletes expired keys, and what callers feel of it.
+import assert from "node:assert/strict";
+import type pg from "pg";
+import { after, connectCallers, type Load, sendFresh } from "../client/load.ts";
+import { expectCount, expectPayments, KEY_TABLE, selectNumber, settle, withDatabase } from "../database.ts";
+import { fill } from "../guards.ts";
+import { format, latencyCells, type Report, withSpread } from "../output/report.ts";
+import { secondsOf, takeTurns, type Turns, waitUntil } from "../rounds.ts";
+import type { Sizes } from "../sizes.ts";
+import { over, quantile } from "../statistics.ts";
+
+export const title = "Purge";
+
+const EXPIRED_KEYS = `${KEY_TABLE} WHERE expires_at <= now()`;
+
+type Size = Sizes["purge"];
+
+/** Takes effect with the next reload. The short interval makes the worker come at once. */
+async function configureWorker(db: pg.Client, on: boolean): Promise<void> {
+  await db.query(`ALTER SYSTEM SET idempotency.purge = ${on}`);
+  await db.query(`ALTER SYSTEM SET idempotency.purge_interval = ${on ? "'10ms'" : "DEFAULT"}`);
+}
+
+async function reload(db: pg.Client): Promise<void> {
+  await db.query("SELECT pg_reload_conf()");
+}
+
+/** Leaves nothing but expired keys in the table, and counts them. */
+async function pileUp(db: pg.Client, keys: number): Promise<number> {
+  await db.query(`TRUNCATE ${KEY_TABLE}`);
+  await fill(["idem"], keys, "1 microsecond");
+  await settle(db, [KEY_TABLE]);
+
+  // Counted, since a visit that was under way when the worker was switched off may have taken some.
+  const backlog = await selectNumber(db, `SELECT count(*) FROM ${EXPIRED_KEYS}`);
+  assert(backlog > 0, "no key expired");
+  return backlog;
+}
+
+/** Gives the seconds that the worker needed. */
+async function workOff(db: pg.Client, backlog: number): Promise<number> {
+  const purged = (): Promise<number> => selectNumber(db, "SELECT purged FROM idem_stats()");
+  const goal = (await purged()) + backlog;
+
+  await configureWorker(db, true);
+  const seconds = await secondsOf(async () => {
+    await reload(db);
+    await waitUntil("the worker is done", async () => (await purged()) >= goal);
+  });
+  await configureWorker(db, false);
+  await reload(db);
+  return seconds;
+}
+
+function measureRates(db: pg.Client, size: Size): Promise<Turns<"worker" | "sql" | "commits", number>> {
+  const deleteBySql = (): Promise<unknown> =>
+    db.query("CALL delete_in_batches(current_setting('idempotency.purge_batch_size')::integer)");
+
+  return takeTurns("rounds", size.rounds, ["worker", "sql", "commits"], async (name) => {
+    if (name === "commits") {
+      return size.commits / (await secondsOf(() => db.query("CALL commit_keys($1)", [size.commits])));
+    }
+    const backlog = await pileUp(db, size.keys);
+    const seconds = await (name === "worker" ? workOff(db, backlog) : secondsOf(deleteBySql));
+    await expectCount(db, KEY_TABLE, 0);
+    return backlog / seconds;
+  });
+}
+
+async function measureCallers(db: pg.Client, size: Size): Promise<Turns<"calm" | "purging", Load>> {
+  const { callers, close } = await connectCallers("idem");
+  const pay = (isOver: () => boolean): Promise<Load> => sendFresh(callers, isOver);
+  let backlog = 0;
+  let piledFor = -1;
+
+  async function payWhilePurging(): Promise<Load> {
+    let isDone = false;
+    const [load] = await Promise.all([pay(() => isDone), workOff(db, backlog).finally(() => (isDone = true))]);
+    await expectCount(db, EXPIRED_KEYS, 0);
+    return load;
+  }
+
+  await pay(after(size.calmSeconds));
+  const turns = await takeTurns("rounds with callers", size.rounds, ["calm", "purging"], async (name, round) => {
+    if (piledFor < round) backlog = await pileUp(db, size.backlog);
+    piledFor = round;
+    await db.query("CHECKPOINT");
+    return expectPayments<Load>(
+      db,
+      "the callers",
+      (load) => load.latencies.length,
+      () => (name === "calm" ? pay(after(size.calmSeconds)) : payWhilePurging()),
+    );
+  });
+  await close();
+  return turns;
+}
+
+export function run({ purge: size }: Sizes): Promise<Report> {
+  return withDatabase(["fill.sql", "purge.sql"], async (db) => {
+    // The first use starts the launcher, and makes the settings known.
+    await db.query("SELECT idem_once('first use')");
+    await configureWorker(db, false);
+    await reload(db);
+    const rates = await measureRates(db, size);
+    const loads = await measureCallers(db, size);
+    await db.query("ALTER SYSTEM RESET ALL");
+    await reload(db);
+
+    const p99 = (turns: Load[]): number[] => turns.map((load) => quantile(load.latencies, 0.99));
+    const latencies = (turns: Load[]): string[] => latencyCells(turns.flatMap((load) => load.latencies));
+    return {
+      tables: [
+        [
+          ["Contender", "Keys a second"],
+          ["the worker deletes", withSpread(rates.worker)],
+          ["batched SQL deletes", withSpread(rates.sql)],
+          ["one connection commits", withSpread(rates.commits)],
+        ],
+        [
+          ["Callers, while the worker", "p50, ms", "p99, ms", "p99 over resting"],
+          ["rests", ...latencies(loads.calm), ""],
+          [
+            `deletes ${format(size.backlog)} keys`,
+            ...latencies(loads.purging),
+            withSpread(over(p99(loads.purging), p99(loads.calm)), 2),
+          ],
+        ],
+      ],
+      targets: [
+        { figure: "worker over batched SQL", series: over(rates.worker, rates.sql), relation: "at least", bound: 1 },
+        {
+          figure: "worker over one connection's commits",
+          series: over(rates.worker, rates.commits),
+          relation: "at least",
+          bound: 10,
+        },
+      ],
+    };
+  });
+}
