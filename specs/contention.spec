@@ -26,6 +26,7 @@ step a_pay         { SELECT pay('a'); }
 step a_await_other { SELECT outcome FROM idem_begin('other', wait => '1h'); }
 step a_savepoint   { SAVEPOINT s; }
 step a_undo        { ROLLBACK TO s; }
+step a_inner_pay   { SAVEPOINT t; SELECT pay('a'); RELEASE t; }
 step a_commit      { COMMIT; }
 step a_rollback    { ROLLBACK; }
 
@@ -68,6 +69,8 @@ permutation a_begin b_wait a_finish a_commit b_commit c_payments
 permutation a_begin b_wait a_finish a_rollback b_commit c_payments
 permutation a_begin b_wait a_release a_commit b_commit c_payments
 permutation a_savepoint a_pay b_wait a_undo a_commit b_commit c_payments
+permutation a_savepoint a_inner_pay b_wait a_undo a_commit b_commit c_payments
+permutation a_savepoint a_inner_pay b_wait a_commit b_commit c_payments
 permutation a_pay b_wait_other a_commit b_commit c_payments
 
 # The first waiter takes over, and the second waits for that one.

@@ -1,6 +1,7 @@
 # idem_once waits for the transaction that has its key, and then tells the truth.
 
-teardown { DELETE FROM idempotency.key_store; }
+setup { CREATE TABLE account AS SELECT 0 AS balance; }
+teardown { DROP TABLE account; DELETE FROM idempotency.key_store; }
 
 session a
 setup             { BEGIN; SET LOCAL deadlock_timeout = '10ms'; }
@@ -9,6 +10,7 @@ step a_once_2     { SELECT idem_once('k2'); }
 step a_begin      { SELECT outcome FROM idem_begin('k'); }
 step a_finish     { SELECT outcome FROM idem_finish('k'); }
 step a_lease      { SELECT outcome FROM idem_begin('k', lease => '1h'); }
+step a_credit     { UPDATE account SET balance = balance + 1; }
 step a_commit     { COMMIT; }
 step a_rollback   { ROLLBACK; }
 
@@ -19,6 +21,10 @@ step b_once_2     { SELECT idem_once('k2'); }
 step b_mismatch   { SELECT idem_once('k', '2'); }
 step b_impatient  { SET LOCAL lock_timeout = '10ms'; SELECT idem_once('k'); }
 step b_commit     { COMMIT; }
+
+session c
+step c_credit     { WITH fresh AS MATERIALIZED (SELECT WHERE idem_once('k'))
+                    UPDATE account SET balance = balance + 100 FROM fresh RETURNING balance; }
 
 permutation a_once b_once a_commit b_commit
 permutation a_once b_once a_rollback b_commit
@@ -32,3 +38,6 @@ permutation a_once b_impatient(*) b_commit a_commit
 
 # Two batches in opposite order.
 permutation a_once b_once_2 b_once(a_once_2) a_once_2(*) a_rollback b_commit
+
+# An UPDATE checks its WHERE again after waiting for a row. The call in a CTE is not made again.
+permutation a_credit c_credit a_commit c_credit b_commit

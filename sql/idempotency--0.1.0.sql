@@ -18,6 +18,21 @@ BEGIN
     END IF;
 END $$;
 
+-- An overload would take some of the calls, or make them ambiguous.
+DO $$
+DECLARE
+    namesake regprocedure := (
+        SELECT min(pg_proc.oid) FROM pg_proc JOIN pg_extension ON extnamespace = pronamespace
+        WHERE extname = 'idempotency'
+          AND proname ~ '^idem_(begin|finish|checkpoint|release|once|call|lookup|purge|stats)$');
+BEGIN
+    IF namesake IS NOT NULL THEN
+        RAISE EXCEPTION 'function % has a name that extension "idempotency" needs', namesake
+            USING ERRCODE = 'duplicate_function',
+                  HINT = 'Rename that function, or install the extension WITH SCHEMA elsewhere.';
+    END IF;
+END $$;
+
 -- src/row.c reads and writes these columns by position. docs/architecture.md explains them.
 CREATE TABLE idempotency.key_store (
     created_at       timestamptz NOT NULL,

@@ -44,6 +44,12 @@ CREATE EXTENSION idempotency;
 RESET ROLE;
 \set VERBOSITY default
 
+-- A function of the same name would take some of the calls.
+CREATE FUNCTION idem_begin(key text) RETURNS boolean LANGUAGE sql RETURN true;
+\set SHOW_CONTEXT never
+CREATE EXTENSION idempotency;
+DROP FUNCTION idem_begin;
+
 -- Default privileges open nothing.
 ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO regress_idem_installer, PUBLIC;
 ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO regress_idem_installer;

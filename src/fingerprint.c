@@ -146,8 +146,9 @@ fingerprint_request(Jsonb *request, const bytea *body)
 	int encoding = GetDatabaseEncoding();
 	Hasher hasher;
 
-	/* SQL_ASCII names no encoding to convert from. */
-	if (request != NULL && encoding != PG_UTF8 && encoding != PG_SQL_ASCII)
+	/* The server cannot convert from the last two. */
+	if (request != NULL && encoding != PG_UTF8 && encoding != PG_SQL_ASCII &&
+		encoding != PG_MULE_INTERNAL)
 		request = json_in_utf8(request);
 
 	hasher_start(&hasher);

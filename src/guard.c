@@ -228,6 +228,8 @@ store_and_unlock(const Request *request, Probe *probe, KeyState state, const Key
 	key_unlock(&request->key, CurTransactionResourceOwner);
 	if (stored)
 		count_new(probe, state);
+	else
+		wait_for_transaction(probe->deleter, NEVER);
 	return stored;
 }
 

@@ -16,8 +16,10 @@
 
 #include <limits.h>
 
+#include "access/subtrans.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
+#include "storage/lock.h"
+#include "storage/procarray.h"
 #include "utils/guc.h"
 
 #include "anchor.h"
@@ -67,7 +69,11 @@ block_on_key(const void *key)
 static void
 block_on_transaction(const void *xid)
 {
-	XactLockTableWait(*(const TransactionId *) xid, NULL, NULL, XLTW_None);
+	LOCKTAG tag;
+
+	SET_LOCKTAG_TRANSACTION(tag, *(const TransactionId *) xid);
+	(void) LockAcquire(&tag, ShareLock, false, false);
+	LockRelease(&tag, ShareLock, false);
 }
 
 static void
@@ -123,11 +129,21 @@ key_lock_until(const IdemKey *key, TimestampTz deadline)
 	return block_until(block_on_key, key, deadline);
 }
 
-/* The caller must not hold the key's lock, which the other transaction may need again. */
+/*
+ * Waits until what xid wrote is committed or undone; for an invalid xid, not
+ * at all.  Only a claim justifies holding the key's lock meanwhile, since the
+ * other transaction may want it.
+ *
+ * A subtransaction that commits leaves that to its parent.  XactLockTableWait
+ * would skip to the top, missing a rollback in between, and would give each
+ * step the whole timeout anew.
+ */
 void
 wait_for_transaction(TransactionId xid, TimestampTz deadline)
 {
-	block_until(block_on_transaction, &xid, deadline);
+	while (TransactionIdIsValid(xid) && block_until(block_on_transaction, &xid, deadline) &&
+		   TransactionIdIsInProgress(xid))
+		xid = SubTransGetParent(xid);
 }
 
 void

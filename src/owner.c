@@ -110,27 +110,35 @@ write_and_unlock(const IdemKey *key, Probe *probe, const KeyRow *row)
 }
 
 /* The claim's lock has kept other writers away, but a purge or an operator may have deleted. */
-static void
-store_claimed(const IdemKey *key, const Claim *claim, const KeyRow *row)
+static KeyRow
+store_claimed(const IdemKey *key, const Claim *claim, const Response *response)
 {
 	Relation table;
+	KeyRow row;
 
-	if (claim->replaces_row)
+	while (claim->replaces_row)
 	{
 		Probe probe;
-		bool replaced = false;
+		bool still_there;
+		bool replaced;
 
 		probe_open(&probe, key, RowExclusiveLock);
-		while (claim_replaces(claim, &probe) && !(replaced = store_replace(&probe, key, row)))
-			probe_again(&probe, key);
+		row = row_finished(&claim->terms, response, probe.now);
+		still_there = claim_replaces(claim, &probe);
+		replaced = still_there && store_replace(&probe, key, &row);
 		probe_close_keeping_locks(&probe);
 		if (replaced)
-			return;
+			return row;
+		if (!still_there)
+			break;
+		wait_for_transaction(probe.deleter, NEVER);
 	}
 
 	table = keytable_open(RowExclusiveLock);
-	store_insert(table, key, row);
+	row = row_finished(&claim->terms, response, GetCurrentTimestamp());
+	store_insert(table, key, &row);
 	table_close(table, NoLock);
+	return row;
 }
 
 IdemResult
@@ -142,8 +150,7 @@ owner_finish(const IdemKey *key, const pg_uuid_t *token, const Response *respons
 
 	if (claim != NULL)
 	{
-		row = row_finished(&claim->terms, response, GetCurrentTimestamp());
-		store_claimed(key, claim, &row);
+		row = store_claimed(key, claim, response);
 		claim_end(claim);
 		return result_from_row("new", &row);
 	}

@@ -4,8 +4,8 @@
  *
  * The purge takes no key lock and waits for no row.  It deletes exactly the
  * row version that it saw expired, and a key that is used again gets another
- * row, so it cannot take a live key.  It runs no trigger and no expression:
- * nothing that a user wrote runs with the worker's rights.
+ * row, so it cannot take a live key.  It evaluates no expression, so nothing
+ * runs with the worker's rights but a trigger that a superuser has allowed.
  */
 #include "postgres.h"
 
@@ -16,8 +16,8 @@
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
-#include "keytable.h"
 #include "purge.h"
+#include "store.h"
 
 static TimestampTz
 entry_expiry(IndexScanDesc scan)
@@ -25,17 +25,6 @@ entry_expiry(IndexScanDesc scan)
 	bool isnull;
 
 	return DatumGetTimestampTz(index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &isnull));
-}
-
-/* False also if another transaction has locked, deleted or replaced the row. */
-static bool
-delete_entry_row(IndexScanDesc scan, TupleTableSlot *slot)
-{
-	TM_FailureData failure;
-
-	return index_fetch_heap(scan, slot) &&
-		   table_tuple_delete(scan->heapRelation, &slot->tts_tid, GetCurrentCommandId(true),
-							  InvalidSnapshot, InvalidSnapshot, false, &failure, false) == TM_Ok;
 }
 
 /*
@@ -72,7 +61,7 @@ purge_batch(Relation table, PurgeBatch *batch)
 			break;
 		}
 		batch->position = entry_expiry(scan);
-		if (delete_entry_row(scan, slot))
+		if (index_fetch_heap(scan, slot) && store_delete(table, slot->tts_tid, false))
 			batch->deleted++;
 
 		/* A batch that got nowhere would be run again for ever. */

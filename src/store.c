@@ -21,6 +21,7 @@
 
 #include "keylock.h"
 #include "store.h"
+#include "triggers.h"
 
 static void
 forget_versions(Probe *probe)
@@ -164,13 +165,15 @@ make_slot(Relation table, const IdemKey *key, const KeyRow *row)
 }
 
 static void
-complete_write(Relation table, const IdemKey *key, TupleTableSlot *slot, TU_UpdateIndexes which)
+complete_write(Relation table, const IdemKey *key, ItemPointer old_row, TupleTableSlot *new_row,
+			   TU_UpdateIndexes which)
 {
-	keytable_index_row(table, slot, which);
+	keytable_index_row(table, new_row, which);
 	key_note_write(key);
 
 	/* The same statement may change this row again. */
 	CommandCounterIncrement();
+	triggers_fire(table, old_row, new_row);
 }
 
 /* The primary key is the backstop: were the key stored after all, this raises an error. */
@@ -180,7 +183,7 @@ store_insert(Relation table, const IdemKey *key, const KeyRow *row)
 	TupleTableSlot *slot = make_slot(table, key, row);
 
 	table_tuple_insert(table, slot, GetCurrentCommandId(true), 0, NULL);
-	complete_write(table, key, slot, TU_All);
+	complete_write(table, key, NULL, slot, TU_All);
 	ExecDropSingleTupleTableSlot(slot);
 }
 
@@ -197,35 +200,42 @@ update_row(const Probe *probe, const IdemKey *key, const KeyRow *row)
 						   InvalidSnapshot, true, &failure, &lock_mode, &which) == TM_Ok;
 
 	if (updated)
-		complete_write(probe->table, key, slot, which);
+		complete_write(probe->table, key, &tid, slot, which);
 	ExecDropSingleTupleTableSlot(slot);
 	return updated;
 }
 
-static bool
-delete_row(const Probe *probe)
+/* False if another transaction has deleted or replaced the row or, without "wait", has locked it.
+ */
+bool
+store_delete(Relation table, ItemPointerData tid, bool wait)
 {
-	ItemPointerData tid = probe->tid;
 	TM_FailureData failure;
 
-	return table_tuple_delete(probe->table, &tid, GetCurrentCommandId(true), InvalidSnapshot,
-							  InvalidSnapshot, true, &failure, false) == TM_Ok;
+	if (table_tuple_delete(table, &tid, GetCurrentCommandId(true), InvalidSnapshot, InvalidSnapshot,
+						   wait, &failure, false) != TM_Ok)
+		return false;
+	triggers_fire(table, &tid, NULL);
+	return true;
 }
 
 /*
- * Stores the row in place of what the probe found, if anything.  Waits for a
- * transaction that is deleting that, and returns false if it did.
+ * Stores the row in place of what the probe found, if anything.  False if that
+ * has been deleted or is being deleted.  The caller then waits for the deleter
+ * and starts again, since the times in its row would be stale.
  */
 bool
 store_replace(const Probe *probe, const IdemKey *key, const KeyRow *row)
 {
 	if (probe->found)
 	{
+		if (TransactionIdIsValid(probe->deleter))
+			return false;
 		if (probe->row.expires_at == NEVER)
 			return update_row(probe, key, row);
 
 		/* A logical subscriber may have purged this row, and would then skip an update. */
-		if (!delete_row(probe))
+		if (!store_delete(probe->table, probe->tid, true))
 			return false;
 	}
 	store_insert(probe->table, key, row);
