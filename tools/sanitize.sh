@@ -13,14 +13,15 @@ prepare_installation() {
     cat >"$bindir/postgres" <<WRAPPER
 #!/bin/sh
 export LD_PRELOAD='$(gcc -print-file-name=libasan.so) $sandbox/start_asan.so'
-export ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1
+export ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=8:malloc_context_size=8:detect_stack_use_after_return=0:abort_on_error=1
 export UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1
 exec '$bindir/postgres.plain' "\$@"
 WRAPPER
     chmod +x "$bindir/postgres"
 }
 
-choose_tests 'sql/*.sql specs/*.spec t/010_*.pl' "$@"
+# many_keys measures memory, and its million calls would take minutes here.
+choose_tests 'sql/!(many_keys).sql specs/*.spec t/010_*.pl' "$@"
 flags=(-O1 -g -fno-omit-frame-pointer '-fsanitize=address,undefined' -fno-sanitize-recover=all
     -include tools/lib/sanitize_palloc.h)
 run_tests CC=gcc COPT="${flags[*]}"

@@ -44,7 +44,7 @@ choose_tests() {
         shift
     done
     for pattern in "${defaults[@]}"; do
-        for file in $(cd "$root" && compgen -G "$pattern" | sort); do
+        for file in $(cd "$root" && shopt -s extglob && compgen -G "$pattern" | sort); do
             [[ $file == sql/idempotency--* ]] || add_test "$file"
         done
     done

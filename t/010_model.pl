@@ -1,0 +1,201 @@
+# Seeded random steps of several clients, each compared with the model's answer.
+# At most one client waits at a time, so a seed always gives the same steps and answers.
+use strict;
+use warnings;
+
+use IdemConnection;
+use IdemModel qw(WAITS UNSPECIFIED ANY);
+use IdemModelSteps qw(random_step step_sql $SETUP_SQL);
+use IdemTest qw(start_node);
+use Storable 'dclone';
+use Test::More;
+use Time::HiRes 'usleep';
+
+my @CLIENTS = qw(A B C);
+my $STEPS = 300;
+my $first_seed = $ENV{IDEM_TEST_SEED} // ($ENV{IDEM_TEST_LONG} ? 1 + int rand 9e8 : 1);
+my $seeds = $ENV{IDEM_TEST_LONG} ? 2000 : $ENV{IDEM_TEST_SEED} ? 1 : 40;
+
+# The timeout ends a call that waits where the model says that it does not.
+my $node = start_node('model', conf => <<'CONF');
+max_prepared_transactions = 50
+idempotency.purge = off
+statement_timeout = 60s
+log_min_error_statement = panic
+CONF
+$node->safe_psql('postgres', $SETUP_SQL);
+
+my $observer = IdemConnection->new($node->connstr('postgres'));
+my (%connections, %pids, %seen);
+my ($model, $waiting, %uuids, %tokens, @transcript);
+
+sub connect_client
+{
+	my ($client) = @_;
+
+	$connections{$client} = IdemConnection->new($node->connstr('postgres'));
+	$pids{$client} = $connections{$client}->query('SELECT pg_backend_pid()');
+	return;
+}
+
+# The first answer of the query that is not empty.
+sub poll
+{
+	my ($sql) = @_;
+	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+
+	while (time < $deadline)
+	{
+		my $answer = $observer->query($sql);
+
+		return $answer if $answer ne '';
+		usleep(200);
+	}
+	die "gave up waiting for: $sql\n";
+}
+
+sub reconnect
+{
+	my ($client) = @_;
+
+	$connections{$client}->hang_up;
+	poll("SELECT 1 WHERE NOT EXISTS (SELECT FROM pg_stat_get_activity($pids{$client}))");
+	connect_client($client);
+	return;
+}
+
+sub read_answer
+{
+	my ($step) = @_;
+	my $answer = eval { $connections{ $step->{client} }->answer } // $@ =~ s/\n\z//r;
+	my $name = "token$step->{number}";
+
+	if ($answer =~ s/([0-9a-f-]{36})/$name/)
+	{
+		$uuids{$name} = $1;
+		push @{ $tokens{ $step->{key} } }, $name;
+	}
+	return $answer;
+}
+
+sub is_waiting
+{
+	my ($step) = @_;
+
+	return poll(<<"SQL") eq 't';
+SELECT state = 'active' FROM pg_stat_get_activity($pids{ $step->{client} })
+WHERE query LIKE '/* $step->{number} */%'
+  AND (state <> 'active' OR wait_event_type = 'Extension' OR pg_blocking_pids(pid) <> '{}')
+SQL
+}
+
+sub compare
+{
+	my ($step, $expected) = @_;
+	my $actual = $expected eq WAITS && is_waiting($step) ? WAITS : read_answer($step);
+	my $any = quotemeta ANY;
+	my $pattern = quotemeta($expected) =~ s/\Q$any\E/[^|]*/gr;
+	my $resumed = $waiting && $waiting == $step;
+
+	return if $resumed && $actual eq WAITS;
+	push @transcript, "$step->{client}: => $actual" if $actual ne '';
+	die "step $step->{number} answered: $actual\nthe model answers: $expected\n"
+	  unless $actual =~ /\A$pattern\z/;
+
+	$seen{ "$step->{action} " . ($actual =~ s/\|.*//sr) }++;
+	$waiting = $actual eq WAITS ? $step : $resumed ? undef : $waiting;
+	return;
+}
+
+# Does nothing, and returns false, if the step has no one right answer or would be a second waiter.
+sub try_step
+{
+	my ($step) = @_;
+	my $next = dclone($model);
+	my $expected = $next->apply($step);
+	my $resumed = $waiting && $next->apply($waiting);
+
+	return 0 if $expected eq UNSPECIFIED;
+	return 0 if $waiting && ($expected eq WAITS || $resumed eq UNSPECIFIED);
+	$model = $next;
+
+	my $sql = "/* $step->{number} */ " . step_sql($step, \%uuids);
+	push @transcript, "$step->{client}: $sql";
+	if ($step->{action} eq 'disconnect')
+	{
+		reconnect($step->{client});
+	}
+	else
+	{
+		$connections{ $step->{client} }->ask($sql);
+		compare($step, $expected);
+	}
+	compare($waiting, $resumed) if defined $resumed;
+	return 1;
+}
+
+sub is_settled
+{
+	return !$model->prepared && !grep { $model->transaction_of($_) } @CLIENTS;
+}
+
+sub run_seed
+{
+	my ($seed) = @_;
+	my $number = 1;
+
+	($model, $waiting, @transcript) = (IdemModel->new);
+	%tokens = ();
+	%uuids = (unknown => '00000000-0000-4000-8000-000000000000');
+	$observer->query('DELETE FROM idempotency.key_store');
+	$observer->query('WITH old AS (DELETE FROM stats_at_start) '
+		  . 'INSERT INTO stats_at_start SELECT * FROM idem_stats()');
+
+	srand $seed;
+	while ($number <= $STEPS || !is_settled())
+	{
+		my @free = grep { !$waiting || $_ ne $waiting->{client} } @CLIENTS;
+		my $step = random_step($model, $free[ rand @free ], $number, \%tokens);
+
+		next if $number > $STEPS && $step->{action} eq 'start';
+		$number++ if try_step($step);
+	}
+	try_step({ client => 'A', number => $number++, action => $_ }) for qw(list stats);
+	die "a key is still locked\n"
+	  if $observer->query("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'");
+	return 1;
+}
+
+connect_client($_) for @CLIENTS;
+for my $seed ($first_seed .. $first_seed + $seeds - 1)
+{
+	next if ok(eval { run_seed($seed) }, "seed $seed agrees with the model");
+	diag join "\n", @transcript, '', $@ . "To run these steps again: ./run test --seed $seed $0";
+	last;
+}
+$_->hang_up for $observer, values %connections;
+
+# A generator that no longer gets anywhere would agree with anything.
+if ($seeds > 1 && Test::More->builder->is_passing)
+{
+	my %expected = (
+		begin => 'new replay in_progress waits ID001 ID004 ID005 ID006',
+		finish => 'new waits ID003',
+		checkpoint => '0 4 waits ID003 22023',
+		release => 't f waits',
+		once => 't f waits ID001 ID002 ID005 ID006',
+		call => 'new replay in_progress waits ID001 P0001',
+		lookup => 'absent in_progress abandoned completed',
+		purge => '0 1 2',
+		commit => 'ID004',
+		prepare => 'ID004');
+
+	for my $action (sort keys %expected)
+	{
+		is(join(' ', grep { $seen{"$action $_"} } split / /, $expected{$action}),
+			$expected{$action}, "$action met each of its answers");
+	}
+	note "$_: $seen{$_}" for grep { !/^(?:list|stats) / } sort keys %seen;
+}
+
+done_testing();
