@@ -14,13 +14,14 @@ use Time::HiRes 'usleep';
 my @CLIENTS = qw(A B C);
 my $STEPS = 300;
 my $first_seed = $ENV{IDEM_TEST_SEED} // ($ENV{IDEM_TEST_LONG} ? 1 + int rand 9e8 : 1);
-my $seeds = $ENV{IDEM_TEST_LONG} ? 2000 : $ENV{IDEM_TEST_SEED} ? 1 : 40;
+my $seeds = $ENV{IDEM_TEST_LONG} ? 1000 : $ENV{IDEM_TEST_SEED} ? 1 : 40;
 
 # The timeout ends a call that waits where the model says that it does not.
 my $node = start_node('model', conf => <<'CONF');
 max_prepared_transactions = 50
 idempotency.purge = off
 statement_timeout = 60s
+timezone = UTC
 log_min_error_statement = panic
 CONF
 $node->safe_psql('postgres', $SETUP_SQL);

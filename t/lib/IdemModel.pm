@@ -307,7 +307,12 @@ sub _in_progress
 	my ($self, $step) = @_;
 	my $stored = $self->_stored;
 
-	$self->_wait_for($self->_rival) if ($step->{wait} // 0) > 0;
+	if ($step->{wait})
+	{
+		# Nobody else can end a lease that this transaction has renewed.
+		die UNSPECIFIED . "\n" if !$self->_rival && $self->_frame->{wrote}{ $self->{key} };
+		$self->_wait_for($self->_rival);
+	}
 	$self->{counts}{in_progress}++;
 	return _result('in_progress',
 		lease_end => $self->_other('wrote') ? ANY : _is_leased($stored) ? $stored->{lease_end} : undef);

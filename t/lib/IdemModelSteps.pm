@@ -154,7 +154,7 @@ sub call_sql
 	my ($scope, $key) = split m{/}, $step->{key} // '/';
 	my ($request, $response) = map { $_ // {} } @$step{qw(request response)};
 	my @arguments = pairmap { defined $b ? "$a => '$b'" : () } (
-		key => $key,
+		key => $key || undef,
 		scope => $scope || undef,
 		request => $request->{json},
 		request_body => $request->{body},
@@ -165,7 +165,6 @@ sub call_sql
 		(map { $_ => span($step->{$_}) } qw(ttl lease wait)),
 		%$step{qw(handler checkpoint max_keys)});
 
-	# Not now(): -10 days from a moment that has passed is at least a ttl of 10 days away.
 	push @arguments, "issued_at => statement_timestamp() + '$step->{issued_at} days'"
 	  if $step->{issued_at};
 	return "idem_$step->{action}(" . join(', ', @arguments) . ')';
