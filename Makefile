@@ -1,15 +1,19 @@
 EXTENSION = idempotency
-EXTVERSION = 0.1.0
+EXTVERSION = $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(here)$(EXTENSION).control)
+
+# The files that match a pattern, also when building in another folder with make -f.
+here := $(dir $(firstword $(MAKEFILE_LIST)))
+sources = $(sort $(patsubst $(here)%,%,$(wildcard $(here)$(1))))
 
 MODULE_big = idempotency
-OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c)))
-DATA = $(wildcard sql/idempotency--*.sql)
+OBJS = $(patsubst %.c,%.o,$(call sources,src/*.c))
+DATA = $(call sources,sql/idempotency--*.sql)
 PGFILEDESC = "idempotency - idempotency keys that commit with the work they guard"
 
 # Every test sets itself up, so any subset runs in any order.
-REGRESS = $(sort $(basename $(notdir $(filter-out $(DATA),$(wildcard sql/*.sql)))))
+REGRESS = $(basename $(notdir $(filter-out $(DATA),$(call sources,sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8 --no-locale
-ISOLATION = $(sort $(basename $(notdir $(wildcard specs/*.spec))))
+ISOLATION = $(basename $(notdir $(call sources,specs/*.spec)))
 ISOLATION_OPTS = --load-extension=idempotency
 TAP_TESTS = 1
 
@@ -25,4 +29,14 @@ include $(PGXS)
 
 PG_PROVE_FLAGS += -I $(srcdir)/t/lib
 
-$(OBJS): $(wildcard src/*.h)
+$(OBJS): $(call sources,src/*.h) | objdir
+
+objdir:
+	@$(MKDIR_P) src
+
+# The source archive, of the last commit.
+dist:
+	git -C $(here) archive --prefix=$(EXTENSION)-$(EXTVERSION)/ \
+		--output='$(CURDIR)/$(EXTENSION)-$(EXTVERSION).tar.gz' HEAD
+
+.PHONY: objdir dist
