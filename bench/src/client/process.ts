@@ -19,9 +19,7 @@ const callers = await connectContender(process.argv[2]!);
 const paid = new Map<string, number>();
 
 function carryOut({ pass, seconds }: Order): Promise<Load> {
-  if (pass === "replay") return sendReplays(callers, after(seconds), paid);
-  paid.clear();
-  return sendFresh(callers, after(seconds), paid);
+  return (pass === "fresh" ? sendFresh : sendReplays)(callers, after(seconds), paid);
 }
 
 process.on("message", (order: Order) => void carryOut(order).then((load) => process.send!(load)));

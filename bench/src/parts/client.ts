@@ -17,34 +17,34 @@ const CONTENDERS = ["bare", ...GUARDS] as const;
 
 type Contender = (typeof CONTENDERS)[number];
 type Pass = Order["pass"];
-type Turn = Partial<Record<Pass, Load>>;
+type Loads = Record<Pass, Partial<Turns<Contender, Load>>>;
 
-async function measure(db: pg.Client, { rounds, seconds }: Sizes["client"]): Promise<Turns<Contender, Turn>> {
+/** The replays have rounds of their own, so that every fresh turn finds the disk equally busy. */
+async function measure(db: pg.Client, { rounds, seconds }: Sizes["client"]): Promise<Loads> {
   const remotes = new Map<Contender, Remote>();
   for (const name of CONTENDERS) remotes.set(name, await startRemote(name));
 
-  const send = (name: Contender, pass: Pass): Promise<Load> =>
-    expectPayments<Load>(
-      db,
-      `a ${pass} pass of ${name}`,
-      (load) => (pass === "fresh" ? load.latencies.length : 0),
-      () => remotes.get(name)!.send({ pass, seconds }),
-    );
-  const turn = async (name: Contender): Promise<Turn> => ({
-    fresh: await send(name, "fresh"),
-    replay: name === "bare" ? undefined : await send(name, "replay"),
-  });
+  async function measurePass(pass: Pass, names: readonly Contender[]): Promise<Loads[Pass]> {
+    const turn = (name: Contender): Promise<Load> =>
+      expectPayments<Load>(
+        db,
+        `a ${pass} pass of ${name}`,
+        (load) => (pass === "fresh" ? load.latencies.length : 0),
+        () => remotes.get(name)!.send({ pass, seconds }),
+      );
+    await takeTurns("warming up", Math.ceil(rounds / 12), names, turn);
+    return takeTurns(`${pass} rounds`, rounds, names, turn);
+  }
 
-  await takeTurns("warming up", Math.ceil(rounds / 6), CONTENDERS, turn);
-  const turns = await takeTurns("rounds", rounds, CONTENDERS, turn);
+  const loads = { fresh: await measurePass("fresh", CONTENDERS), replay: await measurePass("replay", GUARDS) };
   for (const remote of remotes.values()) await remote.stop();
-  return turns;
+  return loads;
 }
 
 export async function run({ client: size }: Sizes): Promise<Report> {
-  const turns = await withDatabase([], (db) => measure(db, size));
+  const measured = await withDatabase([], (db) => measure(db, size));
 
-  const loads = (name: Contender, pass: Pass): Load[] => turns[name].flatMap((turn) => turn[pass] ?? []);
+  const loads = (name: Contender, pass: Pass): Load[] => measured[pass][name] ?? [];
   const rates = (name: Contender, pass: Pass): number[] =>
     loads(name, pass).map((load) => load.latencies.length / load.seconds);
 

@@ -40,7 +40,7 @@ export async function run({ server: size }: Sizes): Promise<Report> {
       target("fresh", "classic", 0.4),
       target("replay", "tuned", 0.55),
       target("replay", "classic", 0.45),
-      target("wal", "classic", 0.65),
+      { ...target("wal", "classic", 0.65), decimals: 3 },
     ],
     chart: {
       title: "Microseconds inside the server (less is better)",
