@@ -37,7 +37,6 @@ END $$;
 CREATE TABLE idempotency.key_store (
     created_at       timestamptz NOT NULL,
     expires_at       timestamptz,
-    attempt          integer NOT NULL,
     response_status  integer,
     key              text COLLATE "C" NOT NULL,
     scope            text COLLATE "C" NOT NULL,
@@ -45,6 +44,7 @@ CREATE TABLE idempotency.key_store (
     response         jsonb,
     response_body    bytea,
     -- The rest is NULL for a key that was never leased, and so takes no space.
+    attempt          integer,
     finished_at      timestamptz,
     lease_expires_at timestamptz,
     lease_xid        xid8,
@@ -82,8 +82,8 @@ SELECT scope, key,
             WHEN token_hash IS NOT NULL AND lease_expires_at > clock_timestamp() THEN 'in_progress'
             ELSE 'abandoned'
        END AS status,
-       response, response_status, response_body, created_at, expires_at, attempt,
-       lease_expires_at, checkpoint
+       response, response_status, response_body, created_at, expires_at,
+       coalesce(attempt, 1) AS attempt, lease_expires_at, checkpoint
 FROM idempotency.key_store
 WHERE expires_at IS NULL OR expires_at > clock_timestamp();
 

@@ -74,9 +74,24 @@ ALTER TABLE idempotency.key_store DROP CONSTRAINT key_store_pkey;
 SELECT idem_once('k');
 ROLLBACK;
 BEGIN;
+ALTER TABLE idempotency.key_store SET UNLOGGED;
+SELECT idem_once('k');
+ROLLBACK;
+BEGIN;
 ALTER TYPE idem_result ALTER ATTRIBUTE attempt TYPE text;
 SELECT idem_lookup('k');
 ROLLBACK;
 SELECT idem_once('k');
+
+-- On a standby, replay can give a row's place to another key while a lookup holds the old index
+-- entry. Changing a key behind the index's back leaves the same picture.
+BEGIN;
+UPDATE pg_index SET indislive = false WHERE indexrelid = 'idempotency.key_store_pkey'::regclass;
+ALTER TABLE idempotency.key_store SET (fillfactor = 99);
+UPDATE idempotency.key_store SET key = 'other';
+UPDATE pg_index SET indislive = true WHERE indexrelid = 'idempotency.key_store_pkey'::regclass;
+ALTER TABLE idempotency.key_store RESET (fillfactor);
+SELECT outcome FROM idem_lookup('k');
+ROLLBACK;
 
 DROP EXTENSION idempotency;

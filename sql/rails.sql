@@ -71,6 +71,10 @@ BEGIN;
 SELECT outcome FROM idem_begin('locked');
 SELECT objsubid NOT IN (1, 2) AS out_of_reach FROM pg_locks
 WHERE locktype = 'advisory' AND pid = pg_backend_pid();
+-- While a package is upgraded, sessions of two versions must agree on the lock.
+SELECT objsubid, classid::bigint << 32 | objid::bigint
+                 = hashtextextended('locked', hashtextextended('', 0)) AS same_as_ever
+FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid();
 SELECT pg_advisory_unlock_all();
 SELECT key_locks();
 ROLLBACK;
@@ -82,5 +86,20 @@ FROM unnest(ARRAY[$$idem_begin('careless')$$, $$idem_finish('k')$$, $$idem_check
                   $$idem_release('k')$$, $$idem_once('k')$$, $$idem_call('k', 'charge')$$,
                   'idem_purge()', $$idem_lookup('k')$$, 'idem_stats()']) AS call;
 COMMIT;
+
+-- A function that is wrongly marked parallel safe gets no key, even where nothing would be written.
+CREATE FUNCTION mislabelled(call text) RETURNS text LANGUAGE plpgsql PARALLEL SAFE AS $$
+DECLARE
+    answer text;
+BEGIN
+    EXECUTE 'SELECT ' || call INTO answer;
+    RETURN answer;
+END $$;
+BEGIN;
+SELECT count(set_config(name, 'on', true)) FROM pg_settings
+WHERE name IN ('force_parallel_mode', 'debug_parallel_query');
+SELECT failure(format('SELECT mislabelled(%L)', call))
+FROM unnest(ARRAY[$$idem_begin('parallel')$$, $$idem_release('k')$$, 'idem_purge()']) AS call;
+ROLLBACK;
 
 \i sql/lib/teardown.sql

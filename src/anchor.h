@@ -27,6 +27,10 @@ typedef struct VisitReport
 	TimestampTz resume_at; /* of a backlog: the expiry that the worker got to */
 } VisitReport;
 
+/*
+ * After a package upgrade, sessions of two versions share this until the next
+ * restart.  So its layout is final; more state needs a struct of another name.
+ */
 typedef struct Anchor
 {
 	/* launcher.c */

@@ -41,9 +41,16 @@ note_use(void)
 static void
 prepare_to_write(const char *function)
 {
-	rights_check();
 	PreventCommandIfReadOnly(function);
+	PreventCommandIfParallelMode(function);
 	note_use();
+}
+
+static void
+prepare_to_guard(const char *function)
+{
+	rights_check();
+	prepare_to_write(function);
 }
 
 PGDLLEXPORT Datum
@@ -63,7 +70,7 @@ idem_begin(PG_FUNCTION_ARGS)
 	Request request;
 	IdemResult result;
 
-	prepare_to_write("idem_begin()");
+	prepare_to_guard("idem_begin()");
 	request.key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
 	request.ttl = argument_ttl(ARGUMENT(TTL));
 	request.wait = argument_wait(ARGUMENT(WAIT));
@@ -91,7 +98,7 @@ idem_finish(PG_FUNCTION_ARGS)
 	Response response;
 	IdemResult result;
 
-	prepare_to_write("idem_finish()");
+	prepare_to_guard("idem_finish()");
 	key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
 	response =
 		argument_response(ARGUMENT(RESPONSE), ARGUMENT(RESPONSE_STATUS), ARGUMENT(RESPONSE_BODY));
@@ -114,7 +121,7 @@ idem_checkpoint(PG_FUNCTION_ARGS)
 	IdemKey key;
 	Duration lease;
 
-	prepare_to_write("idem_checkpoint()");
+	prepare_to_guard("idem_checkpoint()");
 	key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
 	lease = argument_lease(ARGUMENT(LEASE));
 
@@ -133,7 +140,7 @@ idem_release(PG_FUNCTION_ARGS)
 	};
 	IdemKey key;
 
-	prepare_to_write("idem_release()");
+	prepare_to_guard("idem_release()");
 	key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
 
 	PG_RETURN_BOOL(owner_release(&key, argument_token(ARGUMENT(TOKEN))));
@@ -152,7 +159,7 @@ idem_once(PG_FUNCTION_ARGS)
 	};
 	Request request = {0};
 
-	prepare_to_write("idem_once()");
+	prepare_to_guard("idem_once()");
 	request.key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
 	request.ttl = argument_ttl(ARGUMENT(TTL));
 	request.issued_at = argument_issued_at(ARGUMENT(ISSUED_AT));
@@ -178,7 +185,7 @@ idem_call(PG_FUNCTION_ARGS)
 	Oid handler;
 	IdemResult result;
 
-	prepare_to_write("idem_call()");
+	prepare_to_guard("idem_call()");
 	request.key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
 	request.ttl = argument_ttl(ARGUMENT(TTL));
 	request.wait = argument_wait(ARGUMENT(WAIT));
@@ -221,8 +228,7 @@ idem_purge(PG_FUNCTION_ARGS)
 	PurgeBatch batch = {.position = LONG_AGO, .deadline = NEVER};
 	Relation table;
 
-	PreventCommandIfReadOnly("idem_purge()");
-	note_use();
+	prepare_to_write("idem_purge()");
 	batch.max_keys = argument_max_keys(ARGUMENT(0));
 
 	table = keytable_open(RowExclusiveLock);

@@ -73,7 +73,7 @@ claim_open(const IdemKey *key, const Terms *terms, const Probe *probe)
 			errmsg("a transaction cannot hold more than %d idempotency claims at once",
 				   setting_max_open_claims),
 			errhint(
-				"Finish each key before beginning the next, use idem_once, or raise idempotency.max_open_claims."));
+				"Finish each key before beginning the next, release the savepoints set between a begin and its finish, use idem_once, or raise idempotency.max_open_claims."));
 
 	entry = MemoryContextAlloc(TopTransactionContext,
 							   offsetof(Entry, names) + INTALIGN(scope_size) + key_size);

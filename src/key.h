@@ -21,10 +21,11 @@ typedef struct IdemKey
 {
 	text *scope; /* detoasted, perhaps with a short header */
 	text *key;
-	uint64 hash; /* of both; never stored */
+	uint64 hash; /* of both; never stored, but all versions must agree on it */
 } IdemKey;
 
 extern IdemKey key_make(text *scope, text *key);
+extern bool key_is(const IdemKey *a, const text *scope, const text *key);
 extern bool key_equal(const IdemKey *a, const IdemKey *b);
 extern int errdetail_key(const IdemKey *key);
 

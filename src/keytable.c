@@ -117,13 +117,13 @@ report_altered(Relation table, const char *detail)
 			errdetail_internal("%s", detail));
 }
 
-/* NULL, and unlocked again, if taking the lock brought news of a change. */
+/* NULL, and unlocked again, if taking the lock brought news that the table is gone. */
 static Relation
 open_locked(Oid locked, LOCKMODE mode)
 {
 	Relation table;
 
-	if (unlikely(locked != table_oid))
+	if (unlikely(!keytable_exists() || locked != table_oid))
 	{
 		UnlockRelationOid(locked, mode);
 		return NULL;
@@ -134,6 +134,9 @@ open_locked(Oid locked, LOCKMODE mode)
 	{
 		if (!row_layout_matches(RelationGetDescr(table)))
 			report_altered(table, "Its columns have been changed.");
+		if (!RelationIsPermanent(table))
+			report_altered(table,
+						   "It is unlogged, so a crash would keep the work and lose the keys.");
 		layout_checked = true;
 	}
 	return table;

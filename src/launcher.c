@@ -167,8 +167,7 @@ launcher_connect_process(Oid database)
 	override("default_transaction_read_only", "off");
 	override("search_path", "");
 
-	/* A worker that waits holds up the other databases.  The launcher waits for pg_database alone.
-	 */
+	/* A worker that waits holds up the other databases; the launcher locks only pg_database. */
 	override("lock_timeout", OidIsValid(database) ? "1s" : "0");
 
 	/* A purge that a failover loses is simply done again. */

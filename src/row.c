@@ -8,20 +8,24 @@
 #include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "utils/datum.h"
+#include "utils/memutils.h"
 #include "utils/xid8.h"
 
 #include "row.h"
 
+/* The columns that a key needs if it was never leased. */
+#define SHORT_COLUMN_COUNT COLUMN_ATTEMPT
+
 static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_CREATED_AT] = TIMESTAMPTZOID,
 	[COLUMN_EXPIRES_AT] = TIMESTAMPTZOID,
-	[COLUMN_ATTEMPT] = INT4OID,
 	[COLUMN_RESPONSE_STATUS] = INT4OID,
 	[COLUMN_KEY] = TEXTOID,
 	[COLUMN_SCOPE] = TEXTOID,
 	[COLUMN_FINGERPRINT] = BYTEAOID,
 	[COLUMN_RESPONSE] = JSONBOID,
 	[COLUMN_RESPONSE_BODY] = BYTEAOID,
+	[COLUMN_ATTEMPT] = INT4OID,
 	[COLUMN_FINISHED_AT] = TIMESTAMPTZOID,
 	[COLUMN_LEASE_EXPIRES_AT] = TIMESTAMPTZOID,
 	[COLUMN_LEASE_XID] = XID8OID,
@@ -42,6 +46,14 @@ row_layout_matches(TupleDesc layout)
 			return false;
 	}
 	return true;
+}
+
+bool
+row_has_key(TupleTableSlot *slot, const IdemKey *key)
+{
+	slot_getallattrs(slot);
+	return key_is(key, DatumGetTextPP(slot->tts_values[COLUMN_SCOPE]),
+				  DatumGetTextPP(slot->tts_values[COLUMN_KEY]));
 }
 
 static int64
@@ -84,7 +96,8 @@ row_read(TupleTableSlot *slot, KeyRow *row)
 	slot_getallattrs(slot);
 
 	row->terms.fingerprint = get_digest(slot, COLUMN_FINGERPRINT);
-	row->terms.attempt = DatumGetInt32(slot->tts_values[COLUMN_ATTEMPT]);
+	row->terms.attempt =
+		slot->tts_isnull[COLUMN_ATTEMPT] ? 1 : DatumGetInt32(slot->tts_values[COLUMN_ATTEMPT]);
 	row->terms.created_at = get_int64(slot, COLUMN_CREATED_AT, LONG_AGO);
 	row->terms.ttl = get_int64(slot, COLUMN_TTL, 0);
 	row->terms.keep_until = get_int64(slot, COLUMN_KEEP_UNTIL, LONG_AGO);
@@ -179,22 +192,56 @@ put_response(TupleTableSlot *slot, const KeyRow *row)
 		put(slot, COLUMN_FINISHED_AT, time_or_null(row->finished_at));
 }
 
-/* Fills an empty slot. */
-void
-row_write(const IdemKey *key, const KeyRow *row, TupleTableSlot *slot)
+static TupleDesc
+short_layout(void)
 {
-	memset(slot->tts_isnull, true, COLUMN_COUNT * sizeof(bool));
+	static TupleDesc made;
 
+	if (unlikely(made == NULL))
+	{
+		MemoryContext caller_memory = MemoryContextSwitchTo(TopMemoryContext);
+		TupleDesc layout = CreateTemplateTupleDesc(SHORT_COLUMN_COUNT);
+
+		MemoryContextSwitchTo(caller_memory);
+		for (int i = 0; i < SHORT_COLUMN_COUNT; i++)
+			TupleDescInitEntry(layout, (AttrNumber) (i + 1), NULL, column_types[i], -1, 0);
+		made = layout;
+	}
+	return made;
+}
+
+/*
+ * A row may end early, as those from before an ADD COLUMN do.  With eight
+ * columns its null bitmap fits in the header's padding.
+ */
+static HeapTuple
+form_tuple(const TupleTableSlot *slot)
+{
+	bool is_short = memchr(slot->tts_isnull + SHORT_COLUMN_COUNT, false,
+						   COLUMN_COUNT - SHORT_COLUMN_COUNT) == NULL;
+
+	return heap_form_tuple(is_short ? short_layout() : slot->tts_tupleDescriptor, slot->tts_values,
+						   slot->tts_isnull);
+}
+
+/* The caller drops the slot. */
+TupleTableSlot *
+row_form(Relation table, const IdemKey *key, const KeyRow *row)
+{
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(RelationGetDescr(table), &TTSOpsHeapTuple);
+
+	memset(slot->tts_isnull, true, COLUMN_COUNT * sizeof(bool));
 	put(slot, COLUMN_KEY, SQL_VALUE(PointerGetDatum(key->key)));
 	put(slot, COLUMN_SCOPE, SQL_VALUE(PointerGetDatum(key->scope)));
 	put(slot, COLUMN_FINGERPRINT, digest_datum(&row->terms.fingerprint));
-	put(slot, COLUMN_ATTEMPT, SQL_VALUE(Int32GetDatum(row->terms.attempt)));
 	put(slot, COLUMN_CREATED_AT, SQL_VALUE(TimestampTzGetDatum(row->terms.created_at)));
 	put(slot, COLUMN_EXPIRES_AT, time_or_null(row->expires_at));
+	if (row->terms.attempt > 1)
+		put(slot, COLUMN_ATTEMPT, SQL_VALUE(Int32GetDatum(row->terms.attempt)));
 	if (row->finished)
 		put_response(slot, row);
 	else
 		put_lease(slot, row);
 
-	ExecStoreVirtualTuple(slot);
+	return ExecStoreHeapTuple(form_tuple(slot), slot, true);
 }

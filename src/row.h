@@ -19,13 +19,13 @@ typedef enum Column
 {
 	COLUMN_CREATED_AT,
 	COLUMN_EXPIRES_AT,
-	COLUMN_ATTEMPT,
 	COLUMN_RESPONSE_STATUS,
 	COLUMN_KEY,
 	COLUMN_SCOPE,
 	COLUMN_FINGERPRINT,
 	COLUMN_RESPONSE,
 	COLUMN_RESPONSE_BODY,
+	COLUMN_ATTEMPT,
 	COLUMN_FINISHED_AT,
 	COLUMN_LEASE_EXPIRES_AT,
 	COLUMN_LEASE_XID,
@@ -75,10 +75,11 @@ typedef struct KeyRow
 } KeyRow;
 
 extern bool row_layout_matches(TupleDesc layout);
+extern bool row_has_key(TupleTableSlot *slot, const IdemKey *key);
 extern void row_read(TupleTableSlot *slot, KeyRow *row);
 extern void row_copy_values(TupleTableSlot *slot, KeyRow *row);
 extern void row_free_values(KeyRow *row);
-extern void row_write(const IdemKey *key, const KeyRow *row, TupleTableSlot *slot);
+extern TupleTableSlot *row_form(Relation table, const IdemKey *key, const KeyRow *row);
 
 static inline TimestampTz
 terms_expiry(const Terms *terms, TimestampTz now)

@@ -81,7 +81,9 @@ scan_versions(Probe *probe, const IdemKey *key)
 
 		while (index_fetch_heap(scan, slot))
 		{
-			note_version(probe, slot, &dirty);
+			/* On a standby, our pin does not keep replay from reusing the row's place. */
+			if (row_has_key(slot, key))
+				note_version(probe, slot, &dirty);
 			if (!scan->xs_heap_continue)
 				break;
 		}
@@ -155,15 +157,6 @@ probe_discard(Probe *probe)
 	probe_close(probe);
 }
 
-static TupleTableSlot *
-make_slot(Relation table, const IdemKey *key, const KeyRow *row)
-{
-	TupleTableSlot *slot = table_slot_create(table, NULL);
-
-	row_write(key, row, slot);
-	return slot;
-}
-
 static void
 complete_write(Relation table, const IdemKey *key, ItemPointer old_row, TupleTableSlot *new_row,
 			   TU_UpdateIndexes which)
@@ -180,7 +173,7 @@ complete_write(Relation table, const IdemKey *key, ItemPointer old_row, TupleTab
 void
 store_insert(Relation table, const IdemKey *key, const KeyRow *row)
 {
-	TupleTableSlot *slot = make_slot(table, key, row);
+	TupleTableSlot *slot = row_form(table, key, row);
 
 	table_tuple_insert(table, slot, GetCurrentCommandId(true), 0, NULL);
 	complete_write(table, key, NULL, slot, TU_All);
@@ -190,7 +183,7 @@ store_insert(Relation table, const IdemKey *key, const KeyRow *row)
 static bool
 update_row(const Probe *probe, const IdemKey *key, const KeyRow *row)
 {
-	TupleTableSlot *slot = make_slot(probe->table, key, row);
+	TupleTableSlot *slot = row_form(probe->table, key, row);
 	ItemPointerData tid = probe->tid;
 	TM_FailureData failure;
 	LockTupleMode lock_mode;
@@ -205,8 +198,7 @@ update_row(const Probe *probe, const IdemKey *key, const KeyRow *row)
 	return updated;
 }
 
-/* False if another transaction has deleted or replaced the row or, without "wait", has locked it.
- */
+/* False if another has deleted or replaced the row or, without "wait", has locked it. */
 bool
 store_delete(Relation table, ItemPointerData tid, bool wait)
 {
