@@ -34,7 +34,8 @@ CREATE FUNCTION echo(request jsonb) RETURNS jsonb LANGUAGE plpgsql STRICT
 AS $$ BEGIN RAISE NOTICE 'called'; RETURN request; END $$;
 SELECT outcome, response FROM idem_call('null', 'echo');
 SELECT outcome, response FROM idem_call('echo', 'echo', '[1]');
-SELECT outcome, response FROM idem_call('built in', 'jsonb_strip_nulls', '{"a": null}');
+CREATE FUNCTION strip_nulls(jsonb) RETURNS jsonb LANGUAGE internal STRICT AS 'jsonb_strip_nulls';
+SELECT outcome, response FROM idem_call('built in', 'strip_nulls', '{"a": null}');
 
 -- A handler's error leaves neither a key nor its work.
 CREATE FUNCTION fail(request jsonb) RETURNS jsonb LANGUAGE plpgsql
