@@ -3,7 +3,7 @@ use strict;
 use warnings;
 
 use IdemConnection;
-use IdemGrants qw(create_roles create_shop as_role check_grants);
+use IdemGrants qw(@SCHEMAS create_roles create_shop as_role check_grants);
 use IdemSample;
 use IdemTest qw(start_node);
 use PostgreSQL::Test::Utils;
@@ -32,7 +32,7 @@ sub dump_and_restore
 	return $copy;
 }
 
-for my $schema (qw(public idempotency))
+for my $schema (@SCHEMAS)
 {
 	my $database = "shop_$schema";
 
@@ -44,6 +44,8 @@ for my $schema (qw(public idempotency))
 		my $name = "schema $schema, $format";
 		my $copy = dump_and_restore(as_role($source, $database, 'keeper'), $format, $name);
 
+		is($target->safe_psql($copy, "SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'idempotency'"),
+			$schema, "$name: the extension is in its schema");
 		check_grants($target, $copy, $name);
 		$sample->check(as_role($target, $copy, 'app'), $name);
 	}

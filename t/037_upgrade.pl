@@ -5,7 +5,7 @@ use warnings;
 
 use Cwd qw(abs_path);
 use IdemClients;
-use IdemGrants qw(create_roles create_shop as_role check_grants);
+use IdemGrants qw(@SCHEMAS create_roles create_shop as_role check_grants);
 use IdemSample;
 use IdemTest qw(start_node create_payments);
 use IPC::Run;
@@ -13,8 +13,6 @@ use List::Util qw(first);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
-
-my @schemas = qw(public idempotency);
 
 # The default for checksums differs between versions, and the two clusters must agree.
 my %init = (extra => [qw(--encoding=UTF8 --no-locale --data-checksums)]);
@@ -33,7 +31,7 @@ my ($old, $clients, %samples);
 	$old = start_node('old', init => \%init, conf => $conf);
 	create_payments($old);
 	create_roles($old);
-	for my $schema (@schemas)
+	for my $schema (@SCHEMAS)
 	{
 		create_shop($old, "shop_$schema", $schema);
 		$samples{$schema} = IdemSample->store(as_role($old, "shop_$schema", 'app'));
@@ -70,14 +68,14 @@ note 'upgraded to ', $new->safe_psql('postgres', 'SHOW server_version');
 $clients->await(new => 50);
 $clients->stop_and_check($new, qw(lost 57P01));
 
-for my $schema (@schemas)
+for my $schema (@SCHEMAS)
 {
 	my $database = "shop_$schema";
 
 	check_grants($new, $database, "schema $schema");
 	$samples{$schema}->check(as_role($new, $database, 'app'), "schema $schema");
 	command_like([ 'pg_dump', '--data-only', as_role($new, $database, 'keeper') ],
-		qr/^COPY idempotency\.key_store /m, "schema $schema: dumps still hold the keys");
+		qr/^COPY idempotency\.key_store .*\n(?:(?!\\\.).*\n)*.*\bspent\t/m, "schema $schema: dumps still hold the keys");
 }
 
 done_testing();

@@ -9,7 +9,11 @@ use IdemConnection;
 use IdemTest qw(create_payments);
 use Test::More;
 
-our @EXPORT_OK = qw(create_roles create_shop as_role check_grants);
+our @EXPORT_OK = qw(@SCHEMAS create_roles create_shop as_role check_grants);
+
+# For WITH SCHEMA: the default, the one that the extension has for its table, and one of the user's.
+our @SCHEMAS = qw(public idempotency guard);
+my $SEARCH_PATH = join ',', @SCHEMAS;
 
 sub create_roles
 {
@@ -23,7 +27,7 @@ sub create_roles
 sub as_role
 {
 	my ($node, $database, $role) = @_;
-	return $node->connstr($database) . " user=$role options=-csearch_path=public,idempotency";
+	return $node->connstr($database) . " user=$role options=-csearch_path=$SEARCH_PATH";
 }
 
 # create_shop(node, database, the extension's schema)
@@ -32,9 +36,14 @@ sub create_shop
 	my ($node, $database, $schema) = @_;
 
 	$node->safe_psql('postgres', "CREATE DATABASE $database OWNER keeper");
-	$node->safe_psql($database, "CREATE SCHEMA IF NOT EXISTS $schema; CREATE EXTENSION idempotency WITH SCHEMA $schema");
+	$node->safe_psql($database, <<"SQL");
+CREATE SCHEMA guard AUTHORIZATION pg_database_owner;
+GRANT USAGE ON SCHEMA guard TO PUBLIC;
+CREATE SCHEMA IF NOT EXISTS $schema;
+CREATE EXTENSION idempotency WITH SCHEMA $schema;
+SQL
 	{
-		local $ENV{PGOPTIONS} = '-c role=keeper -c search_path=public,idempotency';
+		local $ENV{PGOPTIONS} = "-c role=keeper -c search_path=$SEARCH_PATH";
 		create_payments($node, $database);
 		$node->safe_psql($database, <<'SQL');
 GRANT USAGE ON SCHEMA idempotency TO app, auditor;
@@ -68,7 +77,11 @@ sub check_grants
 
 		for my $sql (keys %ALLOWED)
 		{
-			push @{ $allowed{$sql} }, $role if eval { $db->query($sql); 1 };
+			my $error = eval { $db->query($sql); '' } // $@;
+
+			# A schema that a role may not use is left out of its path, with the functions in it.
+			die "$role: $sql: $error" if $error !~ /^(|42501|42883)$/;
+			push @{ $allowed{$sql} }, $role unless $error;
 		}
 		$db->hang_up;
 	}
