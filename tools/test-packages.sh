@@ -1,7 +1,15 @@
 #!/usr/bin/env bash
-# install the last commit from a clone, the source archive and the Debian package, and pay on each
+# install a clone, the source archive and the Debian package, and make a payment on each
 # shellcheck source=tools/lib/sandbox.sh
 source "$(dirname "$0")/lib/sandbox.sh"
+
+# Like the other tests, this one is of the files as they are, whether committed or not.
+commit_source() {
+    local git=(git --git-dir "$sandbox/origin.git" --work-tree "$build" -c user.name=test -c user.email=test)
+    "${git[@]}" init --quiet
+    "${git[@]}" add --all
+    "${git[@]}" commit --quiet --message test
+}
 
 install_source() {
     quietly make -C "$1" -j "$(getconf _NPROCESSORS_ONLN)"
@@ -20,7 +28,8 @@ install_archive() {
 install_package() {
     local package
     package=$(cd "$sandbox" && "$unpacked/run" deb)
-    lintian --fail-on error,warning "$package"
+    # That tag is for uploads to Debian itself.
+    lintian --allow-root --fail-on error,warning --suppress-tags initial-upload-closes-no-bugs "$package"
     quietly apt-get install --simulate "$package"
     dpkg-deb --extract "$package" "$sandbox/pg"
 }
@@ -41,7 +50,10 @@ need_packages git lintian
 need_postgres
 make_sandbox
 cd "$sandbox" || exit
-git clone --quiet "file://$root" clone
+# The user's hooks and signing keys have no part in this.
+export GIT_CONFIG_GLOBAL=/dev/null
+commit_source
+git clone --quiet "file://$sandbox/origin.git" clone
 quietly make -C clone dist
 tar -xzf clone/idempotency-*.tar.gz
 unpacked=$(echo "$sandbox"/idempotency-*)
