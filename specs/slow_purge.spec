@@ -5,11 +5,12 @@ setup
 {
     DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET idempotency.purge = off', current_database()); END $$;
     CREATE SEQUENCE wait_ended;
+    CREATE FUNCTION echo(jsonb) RETURNS jsonb RETURN $1;
     CREATE FUNCTION microseconds(moment timestamptz) RETURNS bigint
     LANGUAGE sql RETURN extract(epoch FROM moment) * 1000000;
 }
 setup { SELECT idem_once('k', ttl => '1us'); }
-teardown { DELETE FROM idempotency.key_store; DROP SEQUENCE wait_ended; DROP FUNCTION microseconds; }
+teardown { DELETE FROM idempotency.key_store; DROP SEQUENCE wait_ended; DROP FUNCTION echo, microseconds; }
 
 session purger
 step p_purge    { BEGIN; SELECT idem_purge(); }
@@ -19,7 +20,7 @@ step p_rollback { SELECT setval('wait_ended', microseconds(clock_timestamp())) >
 
 session caller
 step c_once     { SELECT idem_once('k', ttl => '1h'); }
-step c_call     { SELECT outcome FROM idem_call('k', 'jsonb_strip_nulls', ttl => '1h'); }
+step c_call     { SELECT outcome FROM idem_call('k', 'echo', ttl => '1h'); }
 step c_lease    { SELECT outcome FROM idem_begin('k', lease => '1h'); }
 step c_bounded  { SELECT outcome FROM idem_begin('k', lease => '1h', wait => '20ms'); }
 step c_full_hour
