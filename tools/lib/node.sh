@@ -10,8 +10,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/sandbox.sh"
 need_node() {
     # A Node.js from elsewhere brings its own npm, and Debian's would replace both.
     { command -v node && command -v npm; } >/dev/null || need_packages nodejs npm
-    { command -v npm && (($(node -p 'parseInt(process.versions.node)') >= 18)); } &>/dev/null ||
-        die "this needs Node.js 18 or later, with npm, on PATH."
+    { command -v npm && printf '%s\n' v18.19 "$(node --version)" | sort -CV; } &>/dev/null ||
+        die "this needs Node.js 18.19 or later, with npm, on PATH."
 }
 
 # install_node_package FOLDER [NPM_OPTION...]: after make_sandbox or build_extension.

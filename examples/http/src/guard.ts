@@ -5,8 +5,8 @@ import express from "express";
 import type pg from "pg";
 
 /**
- * Does the work on `db`, inside the key's transaction. A response below 500 commits with the work
- * and is replayed. A 5xx or an exception rolls the work back and leaves the key free.
+ * Does the work on `db`, inside the key's transaction. A final response, a decline too, commits
+ * with the work and is replayed. Any other, or an exception, rolls back and leaves the key free.
  */
 export type Handler = (db: pg.ClientBase, input: Input) => Promise<Response>;
 
@@ -24,6 +24,7 @@ export interface Options {
   scope: (req: express.Request, res: express.Response) => string;
   /** A PostgreSQL interval; by default, the setting idempotency.ttl. */
   ttl?: string;
+  /** By default, "100kb". */
   maxBody?: string;
   cache?: ReplayCache;
 }
@@ -71,7 +72,7 @@ export function guard(handler: Handler, options: Options): express.RequestHandle
     if (!answer) {
       const input = { req, scope, body, json: json?.value };
       answer = await transact(options, attempt, (db) => handler(db, input));
-      if (isKept(answer)) await options.cache?.set(attempt, answer);
+      if (isFinal(answer)) await options.cache?.set(attempt, answer);
     }
     for (const [name, value] of answer.response) res.appendHeader(name, value);
     if (answer.outcome === "replay") res.setHeader("Idempotent-Replayed", "true");
@@ -80,8 +81,10 @@ export function guard(handler: Handler, options: Options): express.RequestHandle
   return [express.raw({ type: () => true, limit: options.maxBody ?? "100kb" }), answerOnce];
 }
 
-function isKept(answer: Answer): boolean {
-  return answer.response_status < 500;
+/** Storing a "try again" would make it the answer to every retry. */
+function isFinal({ response_status: status, response: headers }: Answer): boolean {
+  if (status === 409) return !headers.some(([name]) => name === "retry-after");
+  return status < 500 && status !== 408 && status !== 429;
 }
 
 async function transact(
@@ -97,7 +100,7 @@ async function transact(
   try {
     await db.query("BEGIN");
     const answer = (await begin(db, attempt, ttl)) ?? (await finish(db, attempt, await work(db)));
-    await db.query(isKept(answer) ? "COMMIT" : "ROLLBACK");
+    await db.query(isFinal(answer) ? "COMMIT" : "ROLLBACK");
     return answer;
   } catch (error) {
     await db.query("ROLLBACK").catch(discard);
@@ -180,7 +183,8 @@ function readJson(req: express.Request, body: Buffer): { text: string; value: un
  * time, because jsonb refuses \u0000 and lone surrogates.
  */
 function forJsonb(text: string): string {
-  return text.replace(/"(?:[^"\\]|\\.)*"/g, (string) => JSON.stringify(JSON.stringify(JSON.parse(string))));
+  const strings = /"[^"\\]*(?:\\.[^"\\]*)*"/g;
+  return text.replace(strings, (string) => JSON.stringify(JSON.stringify(JSON.parse(string))));
 }
 
 /** Method, path, media type and query. Only parameters of the same name keep their order. */

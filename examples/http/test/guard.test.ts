@@ -57,8 +57,25 @@ describe("the guard", () => {
     assertMismatch(await send("PATCH"));
   });
 
+  it("takes a long JSON string once maxBody allows it", async () => {
+    app.post("/long", guard(responding(null), { pool: db.pool, scope: () => "alice", maxBody: "30mb" }));
+    const request = { key: "long", path: "/long", body: JSON.stringify("x".repeat(20e6)) };
+    const first = assertFirst(await call(server.url, request), 200);
+    assertReplay(await call(server.url, request), first);
+  });
+
+  it("does no work for a request without a user", async () => {
+    const handler = mock.fn(responding(null));
+    app.post("/nobody", guard(handler, { pool: db.pool, scope: (_req, res) => res.locals.user as string }), sendProblem);
+    assertProblem(await call(server.url, { key: "nobody", path: "/nobody" }), 500, /failed/);
+    assert.equal(handler.mock.callCount(), 0);
+  });
+
   const failures: Record<string, [number, Handler, ...express.RequestHandler[]]> = {
     "a returned 503": [503, responding(null, { status: 503 })],
+    "a returned 408": [408, responding(null, { status: 408 })],
+    "a returned 429": [429, responding(null, { status: 429 })],
+    "a returned 409 that asks for a retry": [409, responding(null, { status: 409, headers: { "Retry-After": "5" } })],
     "an exception": [500, () => Promise.reject(new Error("bug"))],
     "another service's 401": [500, () => Promise.reject(Object.assign(new Error("secret"), { status: 401 }))],
     "a header that can't be sent": [500, responding(null, { headers: { Note: "\x01" } })],

@@ -119,7 +119,9 @@ for (const { name, cached } of variants) describe(`the protocol ${name}`, () => 
     const first = assertFirst(await shop.call({ key: "refund", path, body: "" }), 204);
     assertReplay(await shop.call({ key: "refund", path, body: "", headers: { "Content-Type": undefined } }), first);
     assertMismatch(await shop.call({ key: "refund", path, body: "null" }));
-    assertProblem(await shop.call({ key: "refund-again", path, body: "" }), 409, /already refunded/);
+    const refusal = await shop.call({ key: "refund-again", path, body: "" });
+    assertProblem(refusal, 409, /already refunded/);
+    assertReplay(await shop.call({ key: "refund-again", path, body: "" }), refusal);
     assert.equal(await balance(), before);
   });
 
