@@ -50,7 +50,8 @@ subtest order => sub {
 	like($order->(q{1, 'b', '{"mug": 1, "tea": 98}'}), qr/^replay\|422/, 'and replay');
 
 	fails_with(q{SELECT place_order(1, 'e', '{"tea": "x"}')}, '22P02', 'another error is raised');
-	is(query("SELECT outcome FROM idem_lookup('e', 'order:1')"), 'absent', 'and leaves no key');
+	fails_with("SELECT place_order(1, 'e', $_)", '22023', "so is a basket of $_") for "'{}'", 'NULL';
+	is(query("SELECT outcome FROM idem_lookup('e', 'order:1')"), 'absent', 'these leave no key');
 
 	race(q{SELECT place_order(3, :n ::text, '{"mug": 1, "tea": 2}')});
 	is(query($stock), '{80,60}', 'racing orders take their stock once');
@@ -170,6 +171,8 @@ SQL
 	is(query($tip->(2, '"k"', 5)), '{"tip_id": 2}', 'another user does not get that response');
 	fails_with($tip->(1, '"k"', 6), 'PT422', 'another amount');
 	fails_with($tip->(1, 'null', 5), 'PT400', 'no key');
+	fails_with($tip->(1, '" "', 5), 'PT400', 'a blank key');
+	fails_with($tip->(1, '"' . 'k' x 1025 . '"', 5), 'PT400', 'an oversized key');
 	fails_with($tip->('null', '"k"', 5), 'PT401', 'no user');
 
 	my $first = $node->background_psql('postgres');

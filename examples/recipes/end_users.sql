@@ -31,7 +31,9 @@ DECLARE
 BEGIN
     -- PostgREST turns SQLSTATE PTnnn into HTTP status nnn.
     IF user_id IS NULL THEN RAISE SQLSTATE 'PT401' USING MESSAGE = 'not signed in'; END IF;
-    IF key IS NULL THEN RAISE SQLSTATE 'PT400' USING MESSAGE = 'no Idempotency-Key header'; END IF;
+    IF key IS NULL OR key !~ '\S' OR octet_length(key) > 1024 THEN
+        RAISE SQLSTATE 'PT400' USING MESSAGE = 'send an Idempotency-Key header of 1 to 1,024 bytes';
+    END IF;
 
     claim := public.idem_begin(key, to_jsonb(amount), scope => scope, ttl => '24h');
     IF claim.outcome = 'in_progress' THEN

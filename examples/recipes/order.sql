@@ -21,6 +21,9 @@ DECLARE
     item record;
 BEGIN
     IF claim.outcome <> 'new' THEN RETURN claim; END IF;
+    IF items IS NULL OR items = '{}' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'an order needs at least one item';
+    END IF;
 
     -- The claim is taken outside this block, so that undoing the work keeps it.
     BEGIN

@@ -1,11 +1,8 @@
 -- A staging table that drops the rows it has seen before, so that a file can be loaded twice,
 -- even after its rows have been processed and deleted.
 --
--- Put such a trigger only on a table that is never updated and holds nothing for long. It takes
--- every insert for a delivery, and silently drops rows that are merely moving:
---   - An UPDATE across partitions is a delete and an insert. The insert is skipped.
---   - A data-only restore fires triggers, and the keys are already there. Every row is skipped,
---     unless it is restored with --disable-triggers.
+-- Put such a trigger only on a table that is never updated and holds nothing for long: it also
+-- drops rows on an UPDATE across partitions and on a data-only restore. See ../README.md.
 
 CREATE TABLE staged_transfers (reference text NOT NULL, account text NOT NULL, amount bigint NOT NULL);
 

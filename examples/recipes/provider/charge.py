@@ -26,7 +26,8 @@ def call_provider(provider: str, step: str, scope: str, key: str, body: Json) ->
     # The same for every attempt, and different for every user and step.
     step_key = hashlib.sha256(json.dumps([scope, key, step]).encode()).hexdigest()
     headers = {"Idempotency-Key": step_key, "Content-Type": "application/json"}
-    request = Request(f"{provider}/{step}", json.dumps(body).encode(), headers)
+    # Sorted, since jsonb reorders a checkpoint's members and a provider may compare bytes.
+    request = Request(f"{provider}/{step}", json.dumps(body, sort_keys=True).encode(), headers)
     with urlopen(request, timeout=PROVIDER_TIMEOUT.total_seconds()) as response:
         return dict(json.load(response))
 

@@ -12,6 +12,7 @@ class FakeProvider(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.lock = threading.Lock()
+        self.bodies: dict[str, bytes] = {}
         self.answers: dict[str, dict[str, Any]] = {}
         # The step of every call, and the amounts of those that took effect, by id.
         self.calls: list[str] = []
@@ -39,8 +40,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         step = self.path.removeprefix("/")
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        answer = self.server.act(step, self.headers["Idempotency-Key"], body)
+        key = self.headers["Idempotency-Key"]
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.server.bodies.setdefault(key, body) != body:
+            return self.send_error(422, "this key was used with another body")
+        answer = self.server.act(step, key, json.loads(body))
         if self.server.before_answer(step):
             self.send_response(200)
             self.end_headers()

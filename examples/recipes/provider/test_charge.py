@@ -26,7 +26,8 @@ SHORT_LEASE = timedelta(milliseconds=1)
 
 
 def request_for(amount: int) -> charge.Json:
-    return {"card": "card_1", "amount": amount}
+    # Not in jsonb's order of members.
+    return {"amount": amount, "card": "card_1"}
 
 
 def charge_until_line(provider: str, amount: int, last_line: int) -> None:
