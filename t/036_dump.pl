@@ -51,10 +51,11 @@ for my $schema (@SCHEMAS)
 	}
 }
 
-# Where the promise ends: a dump of chosen schemas holds the keys only if it names theirs.
+# Where the promise ends: a dump of chosen schemas holds the keys only if it names the extension.
 my @dump_of_public = ('pg_dump', '--data-only', '--schema=public', $source->connstr('shop_public'));
 command_like(\@dump_of_public, qr/\A(?!.*key_store).*^COPY public\.payments /ms, 'a dump of one schema has no keys');
-command_like([ @dump_of_public, '--schema=idempotency' ], qr/^COPY idempotency\.key_store /m, 'until it names theirs');
+command_like([ @dump_of_public, '--schema=idempotency' ], qr/\A(?!.*key_store)/s, 'even if it names theirs');
+command_like([ @dump_of_public, '--extension=idempotency' ], qr/^COPY idempotency\.key_store /m, 'but the extension brings them');
 
 # In Unicode escapes, so that no client converts them. The two member names of the request sort one
 # way by their length in UTF-8, which is how jsonb orders them, and the other way in the encoding.

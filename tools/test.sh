@@ -7,9 +7,9 @@ choose_tests 'sql/*.sql specs/*.spec t/*.pl' "$@"
 
 need_postgres
 if ((${#tap[@]} > 0)); then
-    need_packages pgbouncer
-    # Debian's PL/Proxy fits only Debian's server.
+    need_packages pgbouncer libfaketime
+    # Debian's extensions fit only Debian's server.
     [[ $("$PG_CONFIG" --bindir) != /usr/lib/postgresql/* ]] ||
-        need_packages "postgresql-$pg_major-plproxy"
+        need_packages "postgresql-$pg_major-plproxy" "postgresql-$pg_major-repack"
 fi
 run_tests

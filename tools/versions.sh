@@ -11,7 +11,8 @@ while [[ ${1-} =~ ^[0-9]+$ ]]; do
     shift
 done
 ((${#majors[@]} > 0)) || majors=(16 17 18)
-choose_tests 'sql/*.sql specs/*.spec t/01[0-9]_*.pl t/02[0-9]_*.pl' "$@"
+choose_tests 'sql/*.sql specs/*.spec t/0[12][0-9]_*.pl t/041_clock.pl' "$@"
+need_packages libfaketime
 
 for major in "${majors[@]}"; do
     # A subshell, so that each major has a sandbox of its own.
