@@ -128,32 +128,44 @@ is(query("SELECT pg_relation_size(reltoastrelid) > 0 FROM pg_class WHERE relname
 add_expired($node, 'shop', 3);
 wait_until_purged($node, 'shop', 'and its database purged');
 
-# The same for the whole server. No standby ever confirms a commit.
-my $offset = -s $node->logfile;
+# The same for the whole server. No standby ever confirms a commit. Our own sessions start first,
+# since transaction_timeout also limits a session's start, before its options apply.
 my @time_limits = split /\n/,
   query("SELECT name FROM pg_settings WHERE name IN ('statement_timeout', 'lock_timeout', 'transaction_timeout')");
 $shop->quit;
+my ($exempt, $maintenance) = map { $node->background_psql('shop') } 1 .. 2;
+$_->query_safe(join ';', 'SET synchronous_commit = local', 'SET default_transaction_read_only = off',
+	"SET default_transaction_isolation = 'read committed'", map { "SET $_ = 0" } @time_limits)
+  for $exempt, $maintenance;
+
+# The session's timer ends a wait in vain.
+sub await
 {
-	local $ENV{PGOPTIONS} = join ' ', '-c synchronous_commit=local',
-	  map { "-c $_=0" } @time_limits, 'default_transaction_read_only';
+	my ($condition) = @_;
 
-	configure($node, 'default_transaction_read_only = on', 'default_transaction_isolation = serializable',
-		'synchronous_standby_names = nobody', map { "$_ = 1" } @time_limits);
-	wait_for_rounds($node);
-
-	my $maintenance = $node->background_psql('postgres');
-	$maintenance->query_safe('BEGIN; LOCK pg_database');
-	1 while $maintenance->query_safe(<<'SQL') ne 't';
-SELECT bool_or(clock_timestamp() > waitstart + '10ms') FROM pg_locks, pg_sleep(0.01)
-WHERE relation = 'pg_database'::regclass
-SQL
-	$maintenance->query_safe('COMMIT; VACUUM FULL pg_database');
-	$maintenance->quit;
-
-	add_expired($node, 'shop', 3000);
-	wait_until_purged($node, 'shop', "the server's settings do not stop the purge");
-	unlike(log_since($node, $offset), qr/ERROR|FATAL|WARNING/, 'nor make it complain');
-	is(launcher_pid($node), $launcher, 'one launcher lived through all this');
+	1 while $exempt->query_safe("SELECT $condition FROM pg_sleep(0.01)") ne 't';
+	return 1;
 }
+
+sub purges_again
+{
+	$exempt->query_safe("SELECT count(idem_once(n::text, ttl => '1us')) FROM generate_series(1, 3000) n");
+	return await('NOT EXISTS (SELECT FROM idempotency.key_store WHERE expires_at < now())');
+}
+
+my $offset = -s $node->logfile;
+configure($node, 'default_transaction_read_only = on', 'default_transaction_isolation = serializable',
+	'synchronous_standby_names = nobody', map { "$_ = 1" } @time_limits);
+await("current_setting('synchronous_standby_names') = 'nobody'");
+purges_again() for 1 .. 2;
+
+$maintenance->query_safe('BEGIN; LOCK pg_database');
+await("EXISTS (SELECT FROM pg_locks WHERE relation = 'pg_database'::regclass AND now() > waitstart + '10ms')");
+$maintenance->query_safe('COMMIT; VACUUM FULL pg_database');
+
+ok(purges_again(), "the server's settings do not stop the purge");
+unlike(log_since($node, $offset), qr/ERROR|FATAL|WARNING/, 'nor make it complain');
+is($exempt->query_safe("SELECT pid FROM pg_stat_get_activity($launcher)"), $launcher, 'one launcher lived through all this');
+$_->quit for $exempt, $maintenance;
 
 done_testing();
