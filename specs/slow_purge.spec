@@ -1,5 +1,5 @@
-# A write waits for the transaction that is deleting its key's expired row. Its times count
-# from the end of that wait, and it keeps no key from the deleter meanwhile.
+# A write waits for the transaction that is deleting its key's expired row, or has locked the row.
+# Its times count from the end of that wait, and it keeps no key from a deleter meanwhile.
 
 setup
 {
@@ -14,6 +14,7 @@ teardown { DELETE FROM idempotency.key_store; DROP SEQUENCE wait_ended; DROP FUN
 
 session purger
 step p_purge    { BEGIN; SELECT idem_purge(); }
+step p_lock     { BEGIN; SELECT key FROM idempotency.key_store FOR UPDATE; }
 step p_once     { SELECT idem_once('k'); }
 step p_commit   { COMMIT; }
 step p_rollback { SELECT setval('wait_ended', microseconds(clock_timestamp())) > 0 AS noted; ROLLBACK; }
@@ -23,6 +24,9 @@ step c_once     { SELECT idem_once('k', ttl => '1h'); }
 step c_call     { SELECT outcome FROM idem_call('k', 'echo', ttl => '1h'); }
 step c_lease    { SELECT outcome FROM idem_begin('k', lease => '1h'); }
 step c_bounded  { SELECT outcome FROM idem_begin('k', lease => '1h', wait => '20ms'); }
+step c_start    { SELECT outcome, set_config('test.token', token::text, false) > '' AS kept FROM idem_begin('k', lease => '1us', ttl => '1h'); }
+step c_renew    { SELECT idem_checkpoint('k', lease => '1h', token => current_setting('test.token')::uuid) > now() AS renewed; }
+step c_finish   { SELECT outcome FROM idem_finish('k', token => current_setting('test.token')::uuid); }
 step c_full_hour
 {
     SELECT microseconds(coalesce(expires_at, lease_expires_at) - interval '1h') >= last_value AS full_hour
@@ -34,3 +38,8 @@ permutation p_purge c_call p_rollback c_full_hour
 permutation p_purge c_lease p_rollback c_full_hour
 permutation p_purge c_once p_once p_commit
 permutation p_purge c_bounded(*) c_lease p_commit
+permutation p_lock c_once p_rollback c_full_hour
+permutation p_lock c_call p_rollback c_full_hour
+permutation c_start p_lock c_lease p_rollback c_full_hour
+permutation c_start p_lock c_renew p_rollback c_full_hour
+permutation c_start p_lock c_finish p_rollback c_full_hour

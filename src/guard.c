@@ -291,7 +291,10 @@ guard_begin(const Request *request, IdemResult *result)
 		bool taken = true;
 
 		if (request->lease > 0)
+		{
+			probe_lock_row(&probe);
 			taken = take_lease(request, &probe, state, result);
+		}
 		else
 			take_claim(request, &probe, state, result);
 		probe_close_keeping_locks(&probe);
@@ -324,9 +327,12 @@ guard_once(const Request *request)
 	while ((state = settle(request, &probe, patience)) == KEY_ABSENT)
 	{
 		Terms terms = admit(request, &probe, state);
-		KeyRow row = row_finished(&terms, &NO_RESPONSE, probe.now);
-		bool stored = store_and_unlock(request, &probe, state, &row);
+		KeyRow row;
+		bool stored;
 
+		probe_lock_row(&probe);
+		row = row_finished(&terms, &NO_RESPONSE, probe.now);
+		stored = store_and_unlock(request, &probe, state, &row);
 		probe_close_keeping_locks(&probe);
 		if (stored)
 			return true;

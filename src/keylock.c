@@ -21,6 +21,7 @@
 #include "storage/lock.h"
 #include "storage/procarray.h"
 #include "utils/guc.h"
+#include "utils/timeout.h"
 
 #include "anchor.h"
 #include "keylock.h"
@@ -100,6 +101,7 @@ static bool
 block_until(SubxactStep block, const void *target, TimestampTz deadline)
 {
 	BoundedWait wait = {block, target, deadline};
+	bool statement_timed = get_timeout_active(STATEMENT_TIMEOUT);
 	ErrorData *error;
 
 	if (deadline == NEVER)
@@ -114,6 +116,12 @@ block_until(SubxactStep block, const void *target, TimestampTz deadline)
 	if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 		ReThrowError(error);
 	FreeErrorData(error);
+
+	/* Of two timeouts that have both fired, the server reports the earlier and forgets the other.
+	 */
+	if (statement_timed && !get_timeout_active(STATEMENT_TIMEOUT))
+		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
+				errmsg("canceling statement due to statement timeout"));
 	return false;
 }
 

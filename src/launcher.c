@@ -26,6 +26,9 @@
 
 static bool started_with_server;
 
+/* In a launcher: when the next one may start. */
+static TimestampTz successor_due_at;
+
 static BackgroundWorker
 describe(const char *name, const char *function)
 {
@@ -114,8 +117,15 @@ leave_office(int code, Datum unused)
 {
 	Anchor *anchor = anchor_get();
 
-	pg_atomic_write_u64(&anchor->next_launch_at, 0);
+	pg_atomic_write_u64(&anchor->next_launch_at, successor_due_at);
 	pg_atomic_exchange_u32(&anchor->launcher_pid, 0);
+}
+
+/* For a launcher that ends with an error, which its successor may well meet too. */
+void
+launcher_delay_successor(void)
+{
+	successor_due_at = GetCurrentTimestamp() + RESTART_SECONDS * USECS_PER_SEC;
 }
 
 /* For a launcher that has just started.  False if there is one already. */

@@ -22,6 +22,7 @@ extern void launcher_start_with_server(void);
 extern void launcher_ensure_running(void);
 extern BackgroundWorkerHandle *launcher_start_worker(const VisitOrder *order);
 extern bool launcher_assume_office(void);
+extern void launcher_delay_successor(void);
 extern void launcher_connect_process(Oid database);
 
 extern PGDLLEXPORT void idem_launcher_main(Datum unused);

@@ -82,7 +82,10 @@ lock_own_lease(const IdemKey *key, const pg_uuid_t *token, Probe *probe)
 		may_hold = may_hold_lease(probe, token_hash);
 		blocker = probe_blocker(probe);
 		if (may_hold && locked && !TransactionIdIsValid(blocker))
+		{
+			probe_lock_row(probe);
 			return true;
+		}
 
 		probe_discard(probe);
 		if (locked)
@@ -123,8 +126,10 @@ store_claimed(const IdemKey *key, const Claim *claim, const Response *response)
 		bool replaced;
 
 		probe_open(&probe, key, RowExclusiveLock);
-		row = row_finished(&claim->terms, response, probe.now);
 		still_there = claim_replaces(claim, &probe);
+		if (still_there)
+			probe_lock_row(&probe);
+		row = row_finished(&claim->terms, response, probe.now);
 		replaced = still_there && store_replace(&probe, key, &row);
 		probe_close_keeping_locks(&probe);
 		if (replaced)

@@ -285,6 +285,15 @@ idem_launcher_main(Datum unused)
 	before_shmem_exit(stop_running_worker, (Datum) 0);
 
 	databases = hash_create("idempotency databases", 64, &layout, HASH_ELEM | HASH_BLOBS);
-	for (;;)
-		run_round();
+	PG_TRY();
+	{
+		for (;;)
+			run_round();
+	}
+	PG_CATCH();
+	{
+		launcher_delay_successor();
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
 }

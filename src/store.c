@@ -157,6 +157,29 @@ probe_discard(Probe *probe)
 	probe_close(probe);
 }
 
+/*
+ * For a caller that is about to replace the row.  The write itself would wait
+ * for another's SELECT FOR UPDATE too, and then store times that are stale.
+ * If the row is gone by then, store_replace says so.
+ */
+void
+probe_lock_row(Probe *probe)
+{
+	ItemPointerData tid;
+	TupleTableSlot *slot;
+	TM_FailureData failure;
+
+	if (!probe->found || TransactionIdIsValid(probe->deleter))
+		return;
+
+	tid = probe->tid;
+	slot = table_slot_create(probe->table, NULL);
+	(void) table_tuple_lock(probe->table, &tid, SnapshotSelf, slot, GetCurrentCommandId(true),
+							LockTupleExclusive, LockWaitBlock, 0, &failure);
+	ExecDropSingleTupleTableSlot(slot);
+	probe->now = GetCurrentTimestamp();
+}
+
 static void
 complete_write(Relation table, const IdemKey *key, ItemPointer old_row, TupleTableSlot *new_row,
 			   TU_UpdateIndexes which)

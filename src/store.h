@@ -39,6 +39,7 @@ extern void probe_discard(Probe *probe);
 extern bool store_delete(Relation table, ItemPointerData tid, bool wait);
 
 /* These need the key's lock. */
+extern void probe_lock_row(Probe *probe);
 extern void store_insert(Relation table, const IdemKey *key, const KeyRow *row);
 extern bool store_replace(const Probe *probe, const IdemKey *key, const KeyRow *row);
 

@@ -3,8 +3,9 @@ use strict;
 use warnings;
 
 use IdemTest qw(start_node wait_for);
-use PurgeTest qw($LAUNCHER add_expired stored_keys wait_until_purged log_since);
+use PurgeTest qw($LAUNCHER add_expired stored_keys wait_until_purged launcher_pid log_since);
 use Test::More;
+use Time::HiRes 'time';
 
 my $node = start_node('shortage', conf => <<'CONF');
 idempotency.purge_interval = 20ms
@@ -61,6 +62,21 @@ chmod 0700, $segments or die "chmod $segments: $!";
 $session->quit;
 is(query("SELECT idem_once('counted'); SELECT new FROM idem_stats()"),
 	"t\n1", 'counting starts once there is some');
+
+# A launcher that cannot open the counters fails in its first round, every time.
+$node->restart;
+my %older = map { $_ => 1 } glob "$segments/*";
+$session = $node->background_psql('postgres');
+$session->query_safe('SELECT idem_stats()');
+my @counters = grep { !$older{$_} } glob "$segments/*";
+my $launcher = launcher_pid($node);
+my $failure = 'idempotency launcher" .* exited with exit code 1';
+my ($earlier_failures, $start) = (times_logged($failure), time);
+chmod 0, @counters or die "chmod @counters: $!";
+query("SELECT pg_terminate_backend($launcher)");
+$session->query_safe('SELECT idem_stats(), pg_sleep(0.01)') while times_logged($failure) < $earlier_failures + 3;
+cmp_ok(time - $start, '>=', 1, 'a launcher that keeps failing is not started by every call');
+$session->quit;
 
 # The lock table grows into the server's spare shared memory, and never gives it back.
 $node->restart;

@@ -66,6 +66,19 @@ suffer('statement_timeout', ['57014'], undef, prepare => random_timeout('stateme
 suffer('lock_timeout', [qw(55P03 57014)], undef, prepare => random_timeout('lock_timeout'));
 suffer('idle_timeout', [qw(25P03 lost)], undef, prepare => random_timeout('idle_in_transaction_session_timeout'));
 
+# A backend that is held up meets both timeouts at once, and the server reports only the earlier.
+my $waiter = IdemConnection->new($connstr);
+my $pid = $waiter->query("SET statement_timeout = '1100ms'; SELECT pg_backend_pid()");
+$operator->query("BEGIN; SELECT idem_begin('held')");
+$waiter->ask("SELECT pg_sleep(2) FROM idem_begin('held', wait => '1s')");
+$node->poll_query_until('postgres', "SELECT wait_event IN ('advisory', 'PgSleep', 'ClientRead') AND query ~ 'held' FROM pg_stat_get_activity($pid)");
+kill STOP => $pid;
+$node->poll_query_until('postgres', "SELECT now() > query_start + '1200ms' FROM pg_stat_get_activity($pid)");
+kill CONT => $pid;
+is(eval { $waiter->answer } // $@, "57014\n", 'the end of a wait does not hide statement_timeout');
+$operator->query('ROLLBACK');
+$waiter->hang_up;
+
 wait_for($node, "SELECT count(*) = 0 FROM pg_locks WHERE locktype = 'advisory'", 'no key is left locked');
 
 # The clients cause the one warning, by a ROLLBACK after every error, and the signals the other.
