@@ -292,7 +292,7 @@ guard_begin(const Request *request, IdemResult *result)
 
 		if (request->lease > 0)
 		{
-			probe_lock_row(&probe);
+			probe_outwait_lockers(&probe);
 			taken = take_lease(request, &probe, state, result);
 		}
 		else
@@ -330,7 +330,7 @@ guard_once(const Request *request)
 		KeyRow row;
 		bool stored;
 
-		probe_lock_row(&probe);
+		probe_outwait_lockers(&probe);
 		row = row_finished(&terms, &NO_RESPONSE, probe.now);
 		stored = store_and_unlock(request, &probe, state, &row);
 		probe_close_keeping_locks(&probe);

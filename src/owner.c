@@ -83,7 +83,7 @@ lock_own_lease(const IdemKey *key, const pg_uuid_t *token, Probe *probe)
 		blocker = probe_blocker(probe);
 		if (may_hold && locked && !TransactionIdIsValid(blocker))
 		{
-			probe_lock_row(probe);
+			probe_outwait_lockers(probe);
 			return true;
 		}
 
@@ -128,7 +128,7 @@ store_claimed(const IdemKey *key, const Claim *claim, const Response *response)
 		probe_open(&probe, key, RowExclusiveLock);
 		still_there = claim_replaces(claim, &probe);
 		if (still_there)
-			probe_lock_row(&probe);
+			probe_outwait_lockers(&probe);
 		row = row_finished(&claim->terms, response, probe.now);
 		replaced = still_there && store_replace(&probe, key, &row);
 		probe_close_keeping_locks(&probe);

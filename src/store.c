@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/relscan.h"
 #include "access/table.h"
 #include "access/xact.h"
@@ -33,6 +34,14 @@ forget_versions(Probe *probe)
 	probe->writer = InvalidTransactionId;
 }
 
+/* Only a hint: the locker may have ended, and the buffer is merely pinned. */
+static bool
+bears_row_lock(TupleTableSlot *slot)
+{
+	return (ExecFetchSlotHeapTuple(slot, false, NULL)->t_data->t_infomask & HEAP_XMAX_LOCK_ONLY) !=
+		   0;
+}
+
 static void
 note_version(Probe *probe, TupleTableSlot *slot, const SnapshotData *dirty)
 {
@@ -49,6 +58,7 @@ note_version(Probe *probe, TupleTableSlot *slot, const SnapshotData *dirty)
 	probe->found = true;
 	probe->tid = slot->tts_tid;
 	probe->deleter = dirty->xmax;
+	probe->maybe_locked = bears_row_lock(slot);
 	row_read(slot, &probe->row);
 	row_copy_values(slot, &probe->row);
 }
@@ -163,13 +173,13 @@ probe_discard(Probe *probe)
  * If the row is gone by then, store_replace says so.
  */
 void
-probe_lock_row(Probe *probe)
+probe_outwait_lockers(Probe *probe)
 {
 	ItemPointerData tid;
 	TupleTableSlot *slot;
 	TM_FailureData failure;
 
-	if (!probe->found || TransactionIdIsValid(probe->deleter))
+	if (!probe->found || !probe->maybe_locked)
 		return;
 
 	tid = probe->tid;

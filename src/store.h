@@ -24,6 +24,7 @@ typedef struct Probe
 	KeyRow row;
 	ItemPointerData tid;
 	TransactionId deleter; /* another open transaction that deletes or replaces it */
+	bool maybe_locked;	   /* by SELECT FOR UPDATE or its kin */
 
 	/* A version that another open transaction has written. */
 	TransactionId writer;
@@ -39,7 +40,7 @@ extern void probe_discard(Probe *probe);
 extern bool store_delete(Relation table, ItemPointerData tid, bool wait);
 
 /* These need the key's lock. */
-extern void probe_lock_row(Probe *probe);
+extern void probe_outwait_lockers(Probe *probe);
 extern void store_insert(Relation table, const IdemKey *key, const KeyRow *row);
 extern bool store_replace(const Probe *probe, const IdemKey *key, const KeyRow *row);
 
