@@ -2,8 +2,8 @@
 
 const standard = {
   server: { rounds: 100, requests: 500 },
-  client: { rounds: 12, seconds: 0.5 },
-  storm: { rounds: 6, keys: 10_000, retriesPerConnection: 750 },
+  client: { rounds: 24, seconds: 0.3 },
+  storm: { rounds: 16, keys: 10_000, retriesPerConnection: 300 },
   bulk: { rounds: 3, rows: 1_000_000 },
   scale: { rounds: 60, requests: 500, storedKeys: [100_000, 1_000_000] },
   purge: { rounds: 3, keys: 250_000, commits: 2_000, backlog: 1_000_000, calmSeconds: 2 },
