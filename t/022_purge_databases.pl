@@ -4,7 +4,7 @@ use warnings;
 
 use IdemTest qw(start_node);
 use PurgeTest
-  qw(add_database add_expired stored_keys wait_until_purged wait_for_rounds launcher_pid configure log_since);
+  qw(add_database add_expired wait_until_purged wait_for_rounds launcher_pid configure log_since);
 use Test::More;
 
 my $node = start_node('databases', conf => "idempotency.purge_interval = 20ms\nautovacuum = off");
