@@ -30,15 +30,9 @@ key_make(text *scope, text *key)
 }
 
 bool
-key_is(const IdemKey *a, const text *scope, const text *key)
-{
-	return same_bytes(a->key, key) && same_bytes(a->scope, scope);
-}
-
-bool
 key_equal(const IdemKey *a, const IdemKey *b)
 {
-	return a->hash == b->hash && key_is(a, b->scope, b->key);
+	return a->hash == b->hash && same_bytes(a->key, b->key) && same_bytes(a->scope, b->scope);
 }
 
 /* The detail of every error in class ID. */

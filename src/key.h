@@ -25,7 +25,6 @@ typedef struct IdemKey
 } IdemKey;
 
 extern IdemKey key_make(text *scope, text *key);
-extern bool key_is(const IdemKey *a, const text *scope, const text *key);
 extern bool key_equal(const IdemKey *a, const IdemKey *b);
 extern int errdetail_key(const IdemKey *key);
 

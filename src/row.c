@@ -6,8 +6,10 @@
 
 #include "access/sysattr.h"
 #include "access/xact.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "utils/datum.h"
+#include "utils/fmgrprotos.h"
 #include "utils/memutils.h"
 #include "utils/xid8.h"
 
@@ -48,12 +50,18 @@ row_layout_matches(TupleDesc layout)
 	return true;
 }
 
+static bool
+column_is(const TupleTableSlot *slot, Column column, const text *value)
+{
+	return DatumGetBool(DirectFunctionCall2Coll(texteq, C_COLLATION_OID, slot->tts_values[column],
+												PointerGetDatum(value)));
+}
+
 bool
 row_has_key(TupleTableSlot *slot, const IdemKey *key)
 {
 	slot_getallattrs(slot);
-	return key_is(key, DatumGetTextPP(slot->tts_values[COLUMN_SCOPE]),
-				  DatumGetTextPP(slot->tts_values[COLUMN_KEY]));
+	return column_is(slot, COLUMN_KEY, key->key) && column_is(slot, COLUMN_SCOPE, key->scope);
 }
 
 static int64

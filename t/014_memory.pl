@@ -80,5 +80,19 @@ for my $kind (sort keys %$before)
 	cmp_ok($growth, '<', 8 * $ROUNDS, "memory of the $kind stays flat (it grew by $growth bytes)");
 }
 
+# A waiter reads its key's row again and again, and a key this long is stored compressed.
+sub memory_after_waiting
+{
+	my ($length) = @_;
+	my $key = "repeat('k', $length), scope => repeat('s', $length)";
+
+	$client->query("SELECT idem_begin($key, lease => '1h')");
+	return $client->query(<<"SQL");
+SELECT CASE (idem_begin($key, wait => '1s')).outcome WHEN 'in_progress' THEN
+    (SELECT sum(used_bytes) FROM pg_backend_memory_contexts WHERE name = 'ExprContext') END
+SQL
+}
+cmp_ok(memory_after_waiting(1024) - memory_after_waiting(1), '<', 20_000, 'a wait for a lease does not grow');
+
 $_->hang_up for $client, $rival;
 done_testing();
