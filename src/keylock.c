@@ -114,14 +114,21 @@ block_until(SubxactStep block, const void *target, TimestampTz deadline)
 	if (error == NULL)
 		return true;
 	if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+	{
+		/* Our timeout may have fired on the heels of this error, and would outlive it. */
+		if (get_timeout_indicator(LOCK_TIMEOUT, true))
+			QueryCancelPending = false;
 		ReThrowError(error);
+	}
 	FreeErrorData(error);
 
-	/* Of two timeouts that have both fired, the server reports the earlier and forgets the other.
-	 */
 	if (statement_timed && !get_timeout_active(STATEMENT_TIMEOUT))
+	{
+		/* It is still pending, unless the server met both timeouts at once and reported ours. */
+		CHECK_FOR_INTERRUPTS();
 		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
 				errmsg("canceling statement due to statement timeout"));
+	}
 	return false;
 }
 

@@ -76,6 +76,34 @@ kill STOP => $pid;
 $node->poll_query_until('postgres', "SELECT now() > query_start + '1200ms' FROM pg_stat_get_activity($pid)");
 kill CONT => $pid;
 is(eval { $waiter->answer } // $@, "57014\n", 'the end of a wait does not hide statement_timeout');
+
+# The two timers fire within microseconds of each other, in either order.
+$waiter->query(<<'SQL');
+CREATE FUNCTION count_timeouts(delay interval) RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    started boolean := false;
+BEGIN
+    BEGIN
+        started := true;
+        WHILE clock_timestamp() < statement_timestamp() + delay LOOP END LOOP;
+        PERFORM idem_begin('held', wait => '2ms');
+        PERFORM pg_sleep(1);
+        RETURN 0;
+    EXCEPTION WHEN query_canceled THEN
+    END;
+    PERFORM pg_sleep(0.0001);
+    RETURN 1;
+EXCEPTION WHEN query_canceled OR lock_not_available THEN
+    RETURN 1 + started::integer;
+END $$;
+SET statement_timeout = '4ms'
+SQL
+my %timeouts;
+$timeouts{ $waiter->rows_or_error("SELECT count_timeouts('${_}us')") }++ for 1200 .. 2199;
+
+# On a busy machine the timeout may strike outside the function.
+delete $timeouts{57014};
+is(join(' ', sort keys %timeouts), '1', 'statement_timeout strikes once beside the end of a wait');
 $operator->query('ROLLBACK');
 $waiter->hang_up;
 
