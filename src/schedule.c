@@ -281,12 +281,11 @@ idem_launcher_main(Datum unused)
 		proc_exit(0);
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	launcher_connect_process(InvalidOid);
-	before_shmem_exit(stop_running_worker, (Datum) 0);
-
 	databases = hash_create("idempotency databases", 64, &layout, HASH_ELEM | HASH_BLOBS);
 	PG_TRY();
 	{
+		launcher_connect_process(InvalidOid);
+		before_shmem_exit(stop_running_worker, (Datum) 0);
 		for (;;)
 			run_round();
 	}
