@@ -88,11 +88,6 @@ judge(const Request *request, const Probe *probe)
 					errhint("A retry must repeat its request. A new request needs a new key."));
 		}
 	}
-	else if (request->lease > 0 && request->wait > 0 && TransactionIdIsValid(probe->deleter))
-	{
-		/* Storing the lease would wait for the purge, and past the deadline. */
-		return KEY_BEING_WRITTEN;
-	}
 	return state_of(probe);
 }
 
@@ -228,8 +223,6 @@ store_and_unlock(const Request *request, Probe *probe, KeyState state, const Key
 	key_unlock(&request->key, CurTransactionResourceOwner);
 	if (stored)
 		count_new(probe, state);
-	else
-		wait_for_transaction(probe->deleter, NEVER);
 	return stored;
 }
 
@@ -288,18 +281,19 @@ guard_begin(const Request *request, IdemResult *result)
 
 	while (is_free(state = settle(request, &probe, patience)))
 	{
-		bool taken = true;
+		TimestampTz deadline = request->wait > 0 ? patience.deadline : NEVER;
 
-		if (request->lease > 0)
-		{
-			probe_outwait_lockers(&probe);
-			taken = take_lease(request, &probe, state, result);
-		}
-		else
+		if (request->lease == 0)
 			take_claim(request, &probe, state, result);
+		else if (!take_lease(request, &probe, state, result))
+		{
+			if (TransactionIdIsValid(probe.holder) && probe.now >= deadline)
+				break;
+			probe_discard_and_wait(&probe, deadline);
+			continue;
+		}
 		probe_close_keeping_locks(&probe);
-		if (taken)
-			return true;
+		return true;
 	}
 
 	if (state == KEY_COMPLETED)
@@ -327,15 +321,14 @@ guard_once(const Request *request)
 	while ((state = settle(request, &probe, patience)) == KEY_ABSENT)
 	{
 		Terms terms = admit(request, &probe, state);
-		KeyRow row;
-		bool stored;
+		KeyRow row = row_finished(&terms, &NO_RESPONSE, probe.now);
 
-		probe_outwait_lockers(&probe);
-		row = row_finished(&terms, &NO_RESPONSE, probe.now);
-		stored = store_and_unlock(request, &probe, state, &row);
-		probe_close_keeping_locks(&probe);
-		if (stored)
+		if (store_and_unlock(request, &probe, state, &row))
+		{
+			probe_close_keeping_locks(&probe);
 			return true;
+		}
+		probe_discard_and_wait(&probe, NEVER);
 	}
 
 	if (state != KEY_COMPLETED)

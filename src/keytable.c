@@ -134,6 +134,8 @@ open_locked(Oid locked, LOCKMODE mode)
 	{
 		if (!row_layout_matches(RelationGetDescr(table)))
 			report_altered(table, "Its columns have been changed.");
+		if (table_slot_callbacks(table) != &TTSOpsBufferHeapTuple)
+			report_altered(table, "Its access method does not store rows as heap does.");
 		if (!RelationIsPermanent(table))
 			report_altered(table,
 						   "It is unlogged, so a crash would keep the work and lose the keys.");

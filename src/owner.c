@@ -82,10 +82,7 @@ lock_own_lease(const IdemKey *key, const pg_uuid_t *token, Probe *probe)
 		may_hold = may_hold_lease(probe, token_hash);
 		blocker = probe_blocker(probe);
 		if (may_hold && locked && !TransactionIdIsValid(blocker))
-		{
-			probe_outwait_lockers(probe);
 			return true;
-		}
 
 		probe_discard(probe);
 		if (locked)
@@ -101,14 +98,17 @@ lock_own_lease(const IdemKey *key, const pg_uuid_t *token, Probe *probe)
 	}
 }
 
-/* Ends what lock_own_lease began.  False if the row was deleted meanwhile. */
+/* Ends what lock_own_lease began.  If false, the lease must be checked anew. */
 static bool
 write_and_unlock(const IdemKey *key, Probe *probe, const KeyRow *row)
 {
 	bool written = store_replace(probe, key, row);
 
 	key_unlock(key, CurTransactionResourceOwner);
-	probe_close_keeping_locks(probe);
+	if (written)
+		probe_close_keeping_locks(probe);
+	else
+		probe_discard_and_wait(probe, NEVER);
 	return written;
 }
 
@@ -122,21 +122,21 @@ store_claimed(const IdemKey *key, const Claim *claim, const Response *response)
 	while (claim->replaces_row)
 	{
 		Probe probe;
-		bool still_there;
-		bool replaced;
 
 		probe_open(&probe, key, RowExclusiveLock);
-		still_there = claim_replaces(claim, &probe);
-		if (still_there)
-			probe_outwait_lockers(&probe);
-		row = row_finished(&claim->terms, response, probe.now);
-		replaced = still_there && store_replace(&probe, key, &row);
-		probe_close_keeping_locks(&probe);
-		if (replaced)
-			return row;
-		if (!still_there)
+		if (!claim_replaces(claim, &probe))
+		{
+			probe_discard(&probe);
 			break;
-		wait_for_transaction(probe.deleter, NEVER);
+		}
+
+		row = row_finished(&claim->terms, response, probe.now);
+		if (store_replace(&probe, key, &row))
+		{
+			probe_close_keeping_locks(&probe);
+			return row;
+		}
+		probe_discard_and_wait(&probe, NEVER);
 	}
 
 	table = keytable_open(RowExclusiveLock);

@@ -61,7 +61,7 @@ purge_batch(Relation table, PurgeBatch *batch)
 			break;
 		}
 		batch->position = entry_expiry(scan);
-		if (index_fetch_heap(scan, slot) && store_delete(table, slot->tts_tid, false))
+		if (index_fetch_heap(scan, slot) && store_try_delete(table, slot->tts_tid))
 			batch->deleted++;
 
 		/* A batch that got nowhere would be run again for ever. */

@@ -9,7 +9,6 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/relscan.h"
 #include "access/table.h"
 #include "access/xact.h"
@@ -21,6 +20,7 @@
 #include "utils/snapmgr.h"
 
 #include "keylock.h"
+#include "rowlock.h"
 #include "store.h"
 #include "triggers.h"
 
@@ -32,14 +32,6 @@ forget_versions(Probe *probe)
 	probe->found = false;
 	probe->deleter = InvalidTransactionId;
 	probe->writer = InvalidTransactionId;
-}
-
-/* Only a hint: the locker may have ended, and the buffer is merely pinned. */
-static bool
-bears_row_lock(TupleTableSlot *slot)
-{
-	return (ExecFetchSlotHeapTuple(slot, false, NULL)->t_data->t_infomask & HEAP_XMAX_LOCK_ONLY) !=
-		   0;
 }
 
 static void
@@ -58,7 +50,6 @@ note_version(Probe *probe, TupleTableSlot *slot, const SnapshotData *dirty)
 	probe->found = true;
 	probe->tid = slot->tts_tid;
 	probe->deleter = dirty->xmax;
-	probe->maybe_locked = bears_row_lock(slot);
 	row_read(slot, &probe->row);
 	row_copy_values(slot, &probe->row);
 }
@@ -167,27 +158,13 @@ probe_discard(Probe *probe)
 	probe_close(probe);
 }
 
-/*
- * For a caller that is about to replace the row.  The write itself would wait
- * for another's SELECT FOR UPDATE too, and then store times that are stale.
- * If the row is gone by then, store_replace says so.
- */
+/* For a caller whose store_replace failed, and who will probe anew. */
 void
-probe_outwait_lockers(Probe *probe)
+probe_discard_and_wait(Probe *probe, TimestampTz deadline)
 {
-	ItemPointerData tid;
-	TupleTableSlot *slot;
-	TM_FailureData failure;
-
-	if (!probe->found || !probe->maybe_locked)
-		return;
-
-	tid = probe->tid;
-	slot = table_slot_create(probe->table, NULL);
-	(void) table_tuple_lock(probe->table, &tid, SnapshotSelf, slot, GetCurrentCommandId(true),
-							LockTupleExclusive, LockWaitBlock, 0, &failure);
-	ExecDropSingleTupleTableSlot(slot);
-	probe->now = GetCurrentTimestamp();
+	probe_discard(probe);
+	wait_for_transaction(probe->holder, deadline);
+	CHECK_FOR_INTERRUPTS();
 }
 
 static void
@@ -213,55 +190,66 @@ store_insert(Relation table, const IdemKey *key, const KeyRow *row)
 	ExecDropSingleTupleTableSlot(slot);
 }
 
-static bool
-update_row(const Probe *probe, const IdemKey *key, const KeyRow *row)
+static void
+update_locked_row(const Probe *probe, const IdemKey *key, const KeyRow *row)
 {
 	TupleTableSlot *slot = row_form(probe->table, key, row);
 	ItemPointerData tid = probe->tid;
-	TM_FailureData failure;
-	LockTupleMode lock_mode;
 	TU_UpdateIndexes which;
-	bool updated =
-		table_tuple_update(probe->table, &tid, slot, GetCurrentCommandId(true), InvalidSnapshot,
-						   InvalidSnapshot, true, &failure, &lock_mode, &which) == TM_Ok;
 
-	if (updated)
-		complete_write(probe->table, key, &tid, slot, which);
+	simple_table_tuple_update(probe->table, &tid, slot, InvalidSnapshot, &which);
+	complete_write(probe->table, key, &tid, slot, which);
 	ExecDropSingleTupleTableSlot(slot);
-	return updated;
 }
 
-/* False if another has deleted or replaced the row or, without "wait", has locked it. */
+static void
+delete_locked_row(Relation table, ItemPointerData tid)
+{
+	simple_table_tuple_delete(table, &tid, InvalidSnapshot);
+	triggers_fire(table, &tid, NULL);
+}
+
+/* False if the row is gone or another has it. */
 bool
-store_delete(Relation table, ItemPointerData tid, bool wait)
+store_try_delete(Relation table, ItemPointerData tid)
 {
 	TM_FailureData failure;
+	TransactionId holder;
+	TM_Result result = table_tuple_delete(table, &tid, GetCurrentCommandId(true), InvalidSnapshot,
+										  InvalidSnapshot, false, &failure, false);
 
-	if (table_tuple_delete(table, &tid, GetCurrentCommandId(true), InvalidSnapshot, InvalidSnapshot,
-						   wait, &failure, false) != TM_Ok)
+	if (result == TM_Ok)
+	{
+		triggers_fire(table, &tid, NULL);
+		return true;
+	}
+
+	/* A delete that may not wait gives up at any lock, even this transaction's own. */
+	if (result != TM_BeingModified || !row_try_lock(table, tid, &holder))
 		return false;
-	triggers_fire(table, &tid, NULL);
+	delete_locked_row(table, tid);
 	return true;
 }
 
 /*
- * Stores the row in place of what the probe found, if anything.  False if that
- * has been deleted or is being deleted.  The caller then waits for the deleter
- * and starts again, since the times in its row would be stale.
+ * Stores the row in place of what the probe found, if anything.  It does not
+ * wait for that row, and returns false if it is gone or another has it.
  */
 bool
-store_replace(const Probe *probe, const IdemKey *key, const KeyRow *row)
+store_replace(Probe *probe, const IdemKey *key, const KeyRow *row)
 {
 	if (probe->found)
 	{
-		if (TransactionIdIsValid(probe->deleter))
+		if (!row_try_lock(probe->table, probe->tid, &probe->holder))
 			return false;
 		if (probe->row.expires_at == NEVER)
-			return update_row(probe, key, row);
+		{
+			update_locked_row(probe, key, row);
+			return true;
+		}
 
 		/* A logical subscriber may have purged this row, and would then skip an update. */
-		if (!store_delete(probe->table, probe->tid, true))
-			return false;
+		delete_locked_row(probe->table, probe->tid);
 	}
 	store_insert(probe->table, key, row);
 	return true;

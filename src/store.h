@@ -24,7 +24,7 @@ typedef struct Probe
 	KeyRow row;
 	ItemPointerData tid;
 	TransactionId deleter; /* another open transaction that deletes or replaces it */
-	bool maybe_locked;	   /* by SELECT FOR UPDATE or its kin */
+	TransactionId holder;  /* after store_replace has failed: whom to wait for, if anyone */
 
 	/* A version that another open transaction has written. */
 	TransactionId writer;
@@ -36,13 +36,13 @@ extern void probe_again(Probe *probe, const IdemKey *key);
 extern void probe_close(Probe *probe);
 extern void probe_close_keeping_locks(Probe *probe);
 extern void probe_discard(Probe *probe);
+extern void probe_discard_and_wait(Probe *probe, TimestampTz deadline);
 
-extern bool store_delete(Relation table, ItemPointerData tid, bool wait);
+extern bool store_try_delete(Relation table, ItemPointerData tid);
 
 /* These need the key's lock. */
-extern void probe_outwait_lockers(Probe *probe);
 extern void store_insert(Relation table, const IdemKey *key, const KeyRow *row);
-extern bool store_replace(const Probe *probe, const IdemKey *key, const KeyRow *row);
+extern bool store_replace(Probe *probe, const IdemKey *key, const KeyRow *row);
 
 /* Whether the key is stored and unexpired. */
 static inline bool

@@ -327,13 +327,14 @@ sub do_begin
 	return _stored_result('replay', $row) if $outcome eq 'replay';
 	return $self->_in_progress($step) if $outcome eq 'in_progress';
 
+	my $terms = $self->_terms($step);
+
 	if (defined $step->{lease} && $self->_other('changed'))
 	{
 		die UNSPECIFIED . "\n" unless $step->{wait};
 		$self->_wait_for($self->_other('changed'), writing => 1);
 	}
 
-	my $terms = $self->_terms($step);
 	my %new = (attempt => $terms->{attempt}, checkpoint => $earlier->{checkpoint});
 
 	$self->_count_new($row);
