@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/relscan.h"
 #include "access/table.h"
 #include "access/xact.h"
@@ -50,6 +51,8 @@ note_version(Probe *probe, TupleTableSlot *slot, const SnapshotData *dirty)
 	probe->found = true;
 	probe->tid = slot->tts_tid;
 	probe->deleter = dirty->xmax;
+	probe->written_here = TransactionIdIsCurrentTransactionId(
+		HeapTupleHeaderGetXmin(ExecFetchSlotHeapTuple(slot, false, NULL)->t_data));
 	row_read(slot, &probe->row);
 	row_copy_values(slot, &probe->row);
 }
@@ -240,7 +243,8 @@ store_replace(Probe *probe, const IdemKey *key, const KeyRow *row)
 {
 	if (probe->found)
 	{
-		if (!row_try_lock(probe->table, probe->tid, &probe->holder))
+		/* No other can have a row that we wrote, and locks from savepoints cost multixacts. */
+		if (!probe->written_here && !row_try_lock(probe->table, probe->tid, &probe->holder))
 			return false;
 		if (probe->row.expires_at == NEVER)
 		{

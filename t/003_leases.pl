@@ -94,6 +94,17 @@ query(qq{SELECT idem_checkpoint('awaited', lease => '100ms', token => '$token')}
 $waiter->finish;
 is($answer, "new|2\n", 'and takes over when the lease runs out');
 
+# Locks on a row from several savepoints would make multixacts, and can trip an assertion in heap_update.
+my $multixacts = query("SELECT mxid_age('1')");
+query(<<'SQL');
+BEGIN;
+SELECT idem_begin('own', lease => '1h'), idem_checkpoint('own', '1');
+SAVEPOINT undone; SELECT idem_checkpoint('own', '2'); ROLLBACK TO undone;
+SELECT idem_finish('own');
+COMMIT;
+SQL
+is(query("SELECT mxid_age('1')"), $multixacts, 'a transaction does not lock the rows that it wrote');
+
 $node->backup('base');
 my $standby = PostgreSQL::Test::Cluster->new('standby');
 $standby->init_from_backup($node, 'base', has_streaming => 1);
