@@ -33,6 +33,7 @@ step c_once     { SELECT idem_once('k', ttl => '1h'); }
 step c_call     { SELECT outcome FROM idem_call('k', 'echo', ttl => '1h'); }
 step c_lease    { SELECT outcome FROM idem_begin('k', lease => '1h'); }
 step c_bounded  { SELECT outcome FROM idem_begin('k', lease => '1h', wait => '20ms'); }
+step c_hasty    { SELECT outcome FROM idem_begin('k', lease => '1h', wait => '0'); }
 step c_start    { SELECT outcome, set_config('test.token', token::text, false) > '' AS kept FROM idem_begin('k', lease => '1us', ttl => '1h'); }
 step c_renew    { SELECT idem_checkpoint('k', lease => '1h', token => current_setting('test.token')::uuid) > now() AS renewed; }
 step c_finish   { SELECT outcome FROM idem_finish('k', token => current_setting('test.token')::uuid); }
@@ -47,6 +48,7 @@ permutation p_purge c_call p_rollback c_full_hour
 permutation p_purge c_lease p_rollback c_full_hour
 permutation p_purge c_once p_once p_commit
 permutation p_purge c_bounded(*) c_lease p_commit
+permutation p_purge c_hasty p_commit
 permutation p_lock c_once p_rollback c_full_hour
 permutation p_lock c_call p_rollback c_full_hour
 permutation c_start p_lock c_lease p_rollback c_full_hour

@@ -133,8 +133,12 @@ argument_lease(NullableDatum lease)
 Duration
 argument_wait(NullableDatum wait)
 {
-	Duration span = wait.isnull ? 0 : to_duration(wait.value, "wait");
+	Duration span;
 
+	if (wait.isnull)
+		return WAIT_NOT_GIVEN;
+
+	span = to_duration(wait.value, "wait");
 	if (span < 0)
 		report_negative("wait");
 	return span;

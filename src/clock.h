@@ -17,6 +17,9 @@
 /* Microseconds; a day is 24 hours. */
 typedef int64 Duration;
 
+/* Unlike a wait of zero, this leaves the wait for a locked row unbounded. */
+#define WAIT_NOT_GIVEN ((Duration) -1)
+
 /* The sum for a span that is not negative, held to the last time that can be stored. */
 static inline TimestampTz
 time_after(TimestampTz start, Duration span)

@@ -281,7 +281,7 @@ guard_begin(const Request *request, IdemResult *result)
 
 	while (is_free(state = settle(request, &probe, patience)))
 	{
-		TimestampTz deadline = request->wait > 0 ? patience.deadline : NEVER;
+		TimestampTz deadline = request->wait == WAIT_NOT_GIVEN ? NEVER : patience.deadline;
 
 		if (request->lease == 0)
 			take_claim(request, &probe, state, result);

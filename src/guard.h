@@ -12,7 +12,7 @@ typedef struct Request
 	IdemKey key;
 	Digest fingerprint;
 	Duration ttl;
-	Duration wait;		   /* 0 for none */
+	Duration wait;		   /* or WAIT_NOT_GIVEN */
 	Duration lease;		   /* 0 for none */
 	TimestampTz issued_at; /* NEVER if not given */
 } Request;
