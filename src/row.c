@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "access/sysattr.h"
+#include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
@@ -84,17 +84,20 @@ get_digest(const TupleTableSlot *slot, Column column)
 	return digest;
 }
 
-/* lease_xid alone could be another cluster's, brought here by a dump or by replication. */
+/* The system column xmin would not do: a frozen row keeps one that a later transaction gets too. */
 static bool
-lease_taken_here(TupleTableSlot *slot)
+is_written_here(TupleTableSlot *slot)
 {
-	bool isnull;
+	return TransactionIdIsCurrentTransactionId(
+		HeapTupleHeaderGetXmin(ExecFetchSlotHeapTuple(slot, false, NULL)->t_data));
+}
 
+static bool
+has_our_lease_xid(const TupleTableSlot *slot)
+{
 	return !slot->tts_isnull[COLUMN_LEASE_XID] &&
 		   FullTransactionIdEquals(DatumGetFullTransactionId(slot->tts_values[COLUMN_LEASE_XID]),
-								   GetTopFullTransactionIdIfAny()) &&
-		   TransactionIdIsCurrentTransactionId(DatumGetTransactionId(
-			   slot_getsysattr(slot, MinTransactionIdAttributeNumber, &isnull)));
+								   GetTopFullTransactionIdIfAny());
 }
 
 /* Reads all but the response and the checkpoint, so the row points into no buffer. */
@@ -113,10 +116,12 @@ row_read(TupleTableSlot *slot, KeyRow *row)
 	row->finished = slot->tts_isnull[COLUMN_LEASE_EXPIRES_AT];
 	row->finished_at = get_int64(slot, COLUMN_FINISHED_AT, row->terms.created_at);
 	row->response = NO_RESPONSE;
+	row->written_here = is_written_here(slot);
 
 	row->lease.expires_at = get_int64(slot, COLUMN_LEASE_EXPIRES_AT, LONG_AGO);
 	row->lease.has_token = !slot->tts_isnull[COLUMN_TOKEN_HASH];
-	row->lease.taken_here = lease_taken_here(slot);
+	/* lease_xid alone could be another cluster's, brought here by a dump or by replication. */
+	row->lease.taken_here = row->written_here && has_our_lease_xid(slot);
 	if (row->lease.has_token)
 		row->lease.token_hash = get_digest(slot, COLUMN_TOKEN_HASH);
 	row->lease.checkpoint = SQL_NULL;

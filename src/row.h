@@ -72,6 +72,7 @@ typedef struct KeyRow
 	TimestampTz finished_at; /* if finished */
 	Response response;		 /* if finished */
 	Lease lease;			 /* if not */
+	bool written_here;		 /* by this transaction; known only for a row that was read */
 } KeyRow;
 
 extern bool row_layout_matches(TupleDesc layout);

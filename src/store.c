@@ -9,7 +9,6 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/relscan.h"
 #include "access/table.h"
 #include "access/xact.h"
@@ -51,8 +50,6 @@ note_version(Probe *probe, TupleTableSlot *slot, const SnapshotData *dirty)
 	probe->found = true;
 	probe->tid = slot->tts_tid;
 	probe->deleter = dirty->xmax;
-	probe->written_here = TransactionIdIsCurrentTransactionId(
-		HeapTupleHeaderGetXmin(ExecFetchSlotHeapTuple(slot, false, NULL)->t_data));
 	row_read(slot, &probe->row);
 	row_copy_values(slot, &probe->row);
 }
@@ -212,7 +209,7 @@ delete_locked_row(Relation table, ItemPointerData tid)
 	triggers_fire(table, &tid, NULL);
 }
 
-/* False if the row is gone or another has it. */
+/* False if the row is gone or another has it.  Locking first would log each row twice. */
 bool
 store_try_delete(Relation table, ItemPointerData tid)
 {
@@ -244,7 +241,7 @@ store_replace(Probe *probe, const IdemKey *key, const KeyRow *row)
 	if (probe->found)
 	{
 		/* No other can have a row that we wrote, and locks from savepoints cost multixacts. */
-		if (!probe->written_here && !row_try_lock(probe->table, probe->tid, &probe->holder))
+		if (!probe->row.written_here && !row_try_lock(probe->table, probe->tid, &probe->holder))
 			return false;
 		if (probe->row.expires_at == NEVER)
 		{

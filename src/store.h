@@ -23,7 +23,6 @@ typedef struct Probe
 	bool found;
 	KeyRow row;
 	ItemPointerData tid;
-	bool written_here;
 	TransactionId deleter; /* another open transaction that deletes or replaces it */
 	TransactionId holder;  /* after store_replace has failed: whom to wait for, if anyone */
 
