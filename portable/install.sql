@@ -17,31 +17,31 @@ IF to_regclass('pg_dist_node') IS NOT NULL THEN
     PERFORM set_config('client_min_messages', 'error', true);
 END IF;
 
--- @steps prepare.sql
+-- @steps install/prepare.sql
 
 IF installed_version IS NULL THEN
--- @definitions table.sql
+-- @definitions install/table.sql
 END IF;
 
--- @definitions view.sql
--- @definitions time.sql
--- @definitions settings.sql
--- @definitions rights.sql
--- @definitions arguments.sql
--- @definitions fingerprint.sql
--- @definitions locks.sql
--- @definitions rows.sql
--- @definitions purge.sql
--- @definitions take.sql
--- @definitions decide.sql
--- @definitions begin.sql
--- @definitions finish.sql
--- @definitions handler.sql
--- @definitions commit.sql
--- @definitions operators.sql
--- @definitions api.sql
--- @definitions citus.sql
--- @steps grants.sql
+-- @definitions install/view.sql
+-- @definitions protocol/time.sql
+-- @definitions protocol/settings.sql
+-- @definitions protocol/rights.sql
+-- @definitions protocol/arguments.sql
+-- @definitions protocol/fingerprint.sql
+-- @definitions protocol/locks.sql
+-- @definitions protocol/rows.sql
+-- @definitions purge/purge.sql
+-- @definitions protocol/take.sql
+-- @definitions protocol/decide.sql
+-- @definitions protocol/begin.sql
+-- @definitions protocol/finish.sql
+-- @definitions protocol/handler.sql
+-- @definitions protocol/commit.sql
+-- @definitions protocol/operators.sql
+-- @definitions protocol/api.sql
+-- @definitions citus/distribute.sql
+-- @steps install/grants.sql
 PERFORM idempotency.adapt_to_citus();
 
 -- A SECURITY DEFINER function, through which some tools run their migrations, may not set the role.

@@ -4,13 +4,13 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=tools/lib/packages.sh
 source "$root/tools/lib/packages.sh"
-cd "$root/sql/portable"
+cd "$root/portable"
 
 version=$(sed -n "s/^default_version = '\(.*\)'/\1/p" "$root/idempotency.control")
 
 # functions_in SCHEMA: the names of the functions that the edition creates there, with commas between.
 functions_in() {
-    sed -n "s/^CREATE OR REPLACE FUNCTION $1\.\([a-z_]*\)(.*/\1/p" ./*.sql | paste -sd,
+    sed -n "s/^CREATE OR REPLACE FUNCTION $1\.\([a-z_]*\)(.*/\1/p" {install,protocol,purge}/*.sql citus/distribute.sql | paste -sd,
 }
 api_functions=$(functions_in @schema@)
 inner_functions=$(functions_in idempotency)

@@ -50,13 +50,13 @@ test_old_release() (
         return
     fi
     preparation=stage_releases
-    add_test t/063_old_release.pl
+    add_test t/upgrade/063_old_release.pl
     run_tests
 )
 
 test_pg_upgrade() (
     preparation=install_old_major
-    add_test t/037_upgrade.pl
+    add_test t/c/037_upgrade.pl
     need_conda_postgres "$new_major"
     run_tests
 )

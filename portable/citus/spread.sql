@@ -9,7 +9,7 @@ BEGIN
     WHERE t.oid = (SELECT prorettype FROM pg_proc WHERE oid = 'idempotency.finish'::regproc)
       AND (pronamespace = 'idempotency'::regnamespace
            OR pronamespace = typnamespace AND
--- @steps signatures.sql
+-- @steps install/signatures.sql
           );
 END $$;
 

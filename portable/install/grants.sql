@@ -17,7 +17,7 @@ BEGIN
         FROM pg_proc
         WHERE pronamespace = 'idempotency'::regnamespace AND proname = ANY ('{@inner_functions@}')
            OR pronamespace = quote_ident(api_schema)::regnamespace AND
--- @steps signatures.sql
+-- @steps install/signatures.sql
         UNION ALL
         SELECT 'TABLE', oid::regclass::text, oid, relacl, NULL FROM pg_class
         WHERE oid IN ('idempotency.key_store'::regclass, 'idempotency.keys'::regclass)

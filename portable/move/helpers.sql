@@ -5,7 +5,7 @@ CREATE FUNCTION pg_temp.shared_objects(api_schema regnamespace)
 RETURNS TABLE (kind text, name text, owner regrole, acl aclitem[]) LANGUAGE sql AS $$
     SELECT 'FUNCTION', oid::regprocedure::text, proowner, coalesce(proacl, acldefault('f', proowner))
     FROM pg_proc WHERE pronamespace = api_schema AND
--- @steps signatures.sql
+-- @steps install/signatures.sql
     UNION ALL
     SELECT CASE relkind WHEN 'v' THEN 'VIEW' WHEN 'c' THEN 'TYPE' ELSE 'TABLE' END,
            oid::regclass::text, relowner, relacl

@@ -34,7 +34,7 @@ SELECT idempotency.idem_once('k'), (idempotency.idem_begin('k')).outcome;
 DROP EXTENSION idempotency;
 DROP SCHEMA idempotency;
 
--- Installing takes CREATE on the database. t/060_trusted_install.pl has the roles that may.
+-- Installing takes CREATE on the database. t/c/060_trusted_install.pl has the roles that may.
 CREATE ROLE regress_idem_installer;
 \set VERBOSITY sqlstate
 SET ROLE regress_idem_installer;

@@ -1,4 +1,4 @@
-# The steps and the warnings of docs/replication.md. t/038_logical.pl has the switch under load.
+# The steps and the warnings of docs/replication.md. t/c/038_logical.pl has the switch under load.
 use strict;
 use warnings;
 
