@@ -12,11 +12,12 @@ SHLIB_LINK = -lcrypto
 PGFILEDESC = "idempotency - idempotency keys that commit with the work they guard"
 
 # Every test sets itself up, so any subset runs in any order.
-REGRESS = $(basename $(notdir $(call sources,sql/*.sql)))
+REGRESS = $(patsubst sql/%.sql,%,$(call sources,sql/*.sql) $(call sources,sql/c/*.sql))
 REGRESS_OPTS = --encoding=UTF8 --no-locale
-ISOLATION = $(basename $(notdir $(call sources,specs/*.spec)))
+ISOLATION = $(patsubst specs/%.spec,%,$(call sources,specs/*.spec) $(call sources,specs/c/*.spec))
 ISOLATION_OPTS = --load-extension=idempotency
 TAP_TESTS = 1
+PROVE_TESTS = t/both/*.pl t/c/*.pl t/citus/*.pl
 
 PG_CPPFLAGS = -I$(here)src
 
@@ -37,9 +38,15 @@ $(OBJS): $(call sources,src/*.h) $(call sources,src/*/*.h) | objdir
 objdir:
 	@$(MKDIR_P) $(sort $(dir $(OBJS)))
 
+# The test drivers create no folders below their own.
+installcheck: | resultdirs
+
+resultdirs:
+	@$(MKDIR_P) results/c output_iso/results/c
+
 # The source archive, of the last commit.
 dist:
 	git -C $(here) archive --prefix=$(EXTENSION)-$(EXTVERSION)/ \
 		--output='$(CURDIR)/$(EXTENSION)-$(EXTVERSION).tar.gz' HEAD
 
-.PHONY: objdir dist
+.PHONY: objdir resultdirs dist

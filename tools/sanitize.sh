@@ -21,8 +21,7 @@ WRAPPER
     chmod +x "$bindir/postgres"
 }
 
-# many_keys and t/029 measure memory, and the million calls of the first would take minutes here.
-choose_tests 'sql/!(many_keys).sql specs/*.spec t/010_*.pl t/02[0-8]_*.pl t/07[458]_*.pl' --c "$@"
+choose_tests sanitize --c "$@"
 flags=(-O1 -g -fno-omit-frame-pointer '-fsanitize=address,undefined' -fno-sanitize-recover=all
     -DUSE_ASSERT_CHECKING -include tools/lib/sanitize_palloc.h)
 run_tests CC=gcc COPT="${flags[*]}"

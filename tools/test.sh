@@ -3,7 +3,7 @@
 # shellcheck source=tools/lib/suites.sh
 source "$(dirname "$0")/lib/suites.sh"
 
-choose_tests 'sql/*.sql specs/*.spec t/*.pl' "$@"
+choose_tests test "$@"
 
 need_postgres
 if has_tap_tests; then

@@ -11,7 +11,7 @@ while [[ ${1-} =~ ^[0-9]+$ ]]; do
     shift
 done
 ((${#majors[@]} > 0)) || majors=(16 17 18)
-choose_tests 'sql/*.sql specs/*.spec t/0[012][0-9]_*.pl t/both/030_crash.pl t/both/041_clock.pl t/07[0258]_*.pl t/08[0-24-6]_*.pl' "$@"
+choose_tests versions "$@"
 need_packages libfaketime
 
 for major in "${majors[@]}"; do

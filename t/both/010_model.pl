@@ -3,8 +3,6 @@
 use strict;
 use warnings;
 
-use lib 't/differences';
-
 use IdemConnection;
 use IdemModel;
 use IdemModel::Rows qw(WAITS UNSPECIFIED ANY);

@@ -30,13 +30,13 @@ find(
 		$File::Find::prune = 1 if /^(node_modules|\..+)$/;
 		push @pages, $File::Find::name if /\.md$/;
 	},
-	grep { -d } qw(clients docs examples));
+	grep { -d } qw(bench clients docs examples expected portable t));
 
 for my $page (sort @pages)
 {
 	my $prose = prose_of($page);
 	my @links = grep { !/^[a-z]+:/ } $prose =~ s/`[^`]*`//gr =~ /\]\(([^)\s]+)\)/g;
-	my @tests = $prose =~ m{[` ](t/[\w/]+\.p[lm]|sql/\w+\.sql|specs/\w+\.spec)(?=[` ])}g;
+	my @tests = $prose =~ m{[` ](t/[\w/]+\.p[lm]|sql/(?:c/)?\w+\.sql|specs/[\w/]+\.spec)(?=[` ])}g;
 
 	is_deeply([ (grep { !resolves($page, $_) } @links), (grep { !-f } @tests) ], [], $page);
 }

@@ -10,7 +10,8 @@ use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-our @EXPORT_OK = qw(start_node install_edition portable_script differs create_payments run_clients wait_for);
+our @EXPORT_OK =
+  qw(start_node install_edition portable_script listed_differences differs create_payments run_clients wait_for);
 
 my $EDITION_UNDER_TEST = $ENV{IDEM_EDITION} // 'c';
 
@@ -48,13 +49,23 @@ sub portable_script
 	return $script;
 }
 
-# Whether the edition under test differs from the C edition in a point of t/differences/.
+# The rows of the manual's table of differences, in lower case and with underscores.
+sub listed_differences
+{
+	my ($section) = slurp_file('docs/portable.md') =~ /^## Differences from the C edition$(.*?)^## /ms
+	  or die 'the page lists no differences';
+	my (undef, @points) = map { lc tr/ /_/r } $section =~ /^\| (.+?) \|/mg;
+
+	return @points;
+}
+
+# Whether the edition under test differs from the C edition in one of those points.
 # This is the only way for a shared test to tell the editions apart.
 sub differs
 {
 	my ($point) = @_;
 
-	die "the editions may not differ in: $point" unless -f "t/differences/$point.diff";
+	die "the editions may not differ in: $point" unless grep { $_ eq $point } listed_differences();
 	return $EDITION_UNDER_TEST eq 'portable';
 }
 

@@ -1,29 +1,32 @@
 # The shared tests let the portable edition differ in exactly the points that its manual lists.
 #
-# t/differences/ has a file POINT.diff for each row of that table. It says what the tests see of the
-# point, and holds the patch that turns expected/ into what the portable edition prints. To add to
-# it, paste a hunk from regression.diffs. A TAP test asks differs('POINT').
+# A TAP test asks differs('POINT'). The other tests have their own files in expected/portable, whose
+# README names the points that each shows.
 use strict;
 use warnings;
 
-use lib 't/differences';
-
+use File::Basename qw(basename);
+use IdemTest qw(listed_differences);
+use List::Util qw(uniq);
 use PortableModel;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my ($section) = slurp_file('docs/portable.md') =~ /^## Differences from the C edition$(.*?)^## /ms
-  or die 'the page lists no differences';
-my (undef, @listed) = map { lc tr/ /_/r } $section =~ /^\| (.+?) \|/mg;
-my @points = map { m{(\w+)\.diff$} } glob 't/differences/*.diff';
+my %shown = slurp_file('expected/portable/README.md') =~ /^\| `(.+?)` \| (.+) \|$/mg;
+my @files = map { basename($_) } glob 'expected/portable/*.out';
 
-is_deeply([ sort @points ], [ sort @listed ], 'each difference in the manual has its file, and no other has');
+is_deeply([ sort keys %shown ], \@files, 'the README explains each expected file of the edition');
+is_deeply([ grep { slurp_file("expected/$_") eq slurp_file("expected/portable/$_") } @files ],
+	[], 'each of them differs from the common one');
 
-my @tests = grep { $_ ne $0 } glob 'sql/*.sql specs/*.spec t/*.pl t/lib/*.pm t/lib/*/*.pm';
-my @asked = (@PortableModel::POINTS, map { slurp_file($_) =~ /\bdiffers\('(\w+)'\)/g } @tests);
-my %is_tested = map { $_ => 1 } @asked, grep { slurp_file("t/differences/$_.diff") =~ /^@@/m } @points;
+my @tests = glob 'sql/*.sql specs/*.spec t/both/*.pl t/lib/*.pm t/lib/*/*.pm';
+my @met = (
+	@PortableModel::POINTS,
+	(map { slurp_file($_) =~ /\bdiffers\('(\w+)'\)/g } @tests),
+	(map { lc tr/ /_/r } map { split /, / } values %shown));
 
-is_deeply([ sort keys %is_tested ], [ sort @points ], 'the shared tests meet each of them, and no other');
+is_deeply([ sort(uniq(@met)) ], [ sort(listed_differences()) ],
+	'the shared tests meet each difference of the manual, and no other');
 is(join(' ', grep { slurp_file($_) =~ /IDEM_EDITION|\\if :portable/ } @tests),
 	't/lib/IdemTest.pm', 'no test tells the editions apart in another way');
 

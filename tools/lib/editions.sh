@@ -4,16 +4,17 @@
 # shellcheck source=tools/lib/sandbox.sh
 source "$(dirname "${BASH_SOURCE[0]}")/sandbox.sh"
 
-# tests_for EDITION TEST...: prints those that t/editions.txt gives to the edition.
+# tests_for EDITION TEST...: prints those whose folder gives them to the edition. The tests of Citus
+# move between the editions, so they run with the C edition's, while the server has the library.
 tests_for() {
-    local file pattern edition
+    local file edition
     for file in "${@:2}"; do
-        while read -r pattern edition _; do
-            # shellcheck disable=SC2053 # it is a pattern
-            [[ $file == $pattern ]] || continue
-            [[ $edition != "$1" && $edition != both ]] || echo "$file"
-            break
-        done <"$root/t/editions.txt"
+        case $file in
+            */c/* | t/citus/*) edition=c ;;
+            t/portable/*) edition=portable ;;
+            *) edition=$1 ;;
+        esac
+        [[ $edition != "$1" ]] || echo "$file"
     done
 }
 
@@ -22,15 +23,6 @@ remove_extension() {
     find "$sandbox/pg" \( -name 'idempotency.*' -o -name 'idempotency--*' \) -delete
     [[ ! -e $sandbox/pg$("$PG_CONFIG" --sharedir)/extension/idempotency.control ]] ||
         die "the extension is still installed"
-}
-
-# Turns the sandbox's expected files into those of the portable edition.
-expect_differences() {
-    local file
-    need_packages patch
-    for file in t/differences/*.diff; do
-        ! grep -qs '^@@' "$file" || quietly patch --strip=0 --fuzz=0 --forward --input="$file"
-    done
 }
 
 # create_portable_database NAME: for the isolation tester, which can only load an extension.

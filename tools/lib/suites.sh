@@ -3,6 +3,8 @@
 
 # shellcheck source=tools/lib/editions.sh
 source "$(dirname "${BASH_SOURCE[0]}")/editions.sh"
+# shellcheck source=tools/lib/skips.sh
+source "$root/tools/lib/skips.sh"
 
 # What a server logs when code leaks a resource, releases another's lock or damages memory.
 readonly LOGGED_DEFECTS=(
@@ -14,38 +16,56 @@ readonly LOGGED_DEFECTS=(
 
 tests=() editions=(c portable) rounds=1
 
+readonly TEST_FILES=('sql/*.sql' 'sql/c/*.sql' 'specs/*.spec' 'specs/c/*.spec' 't/'{both,c,portable,citus}'/*.pl')
+
+# add_test PATH. The folder of its edition may be left out, as in t/001_race.pl.
 add_test() {
-    [[ -f $root/$1 ]] || die "no such test: $1"
-    [[ $1 =~ ^(sql/[^/]+\.sql|specs/[^/]+\.spec|t/[^/]+\.pl)$ ]] || die "not a test: $1"
-    tests+=("$1")
+    local file=$1
+    [[ -f $root/$file ]] || file=$(cd "$root" && compgen -G "${1%%/*}/*/${1#*/}") || die "no such test: $1"
+    [[ $file =~ ^(sql/(c/)?[^/]+\.sql|specs/(c/)?[^/]+\.spec|t/(both|c|portable|citus|upgrade)/[^/]+\.pl)$ ]] ||
+        die "not a test: $1"
+    tests+=("$file")
+}
+
+# is_left_out TEST RUN...: whether t/long.txt leaves the test out of one of these runs.
+is_left_out() {
+    local pattern runs run
+    while read -r pattern runs; do
+        # shellcheck disable=SC2053 # it is a pattern
+        [[ $1 == $pattern ]] || continue
+        for run in "${@:2}"; do
+            [[ " $runs " != *" $run "* ]] || return 0
+        done
+    done <"$root/t/long.txt"
+    return 1
 }
 
 has_tap_tests() {
     [[ " ${tests[*]}" == *' t/'* ]]
 }
 
-# choose_tests DEFAULT_PATTERNS [ARGUMENT...]: docs/testing.md lists the arguments.
+# choose_tests COMMAND [ARGUMENT...]: docs/testing.md lists the arguments.
 choose_tests() {
-    local defaults pattern file
-    read -ra defaults <<<"$1"
+    local runs=("$1") defaults=("${TEST_FILES[@]}") pattern file
     shift
     while (($# > 0)); do
         case $1 in
             --c | --portable) editions=("${1#--}") ;;
+            --quick) runs+=(quick) ;;
             --long) export IDEM_TEST_LONG=1 ;;
             --repeat | --seed)
                 [[ ${2-} =~ ^[1-9][0-9]{0,8}$ ]] || die "$1 takes a number from 1 to 999999999"
                 if [[ $1 == --repeat ]]; then rounds=$2; else export IDEM_TEST_SEED=$2; fi
                 shift
                 ;;
-            -*) die "unknown option: $1. The options are --c, --portable, --repeat N, --long and --seed N." ;;
+            -*) die "unknown option: $1. The options are --c, --portable, --quick, --repeat N, --long and --seed N." ;;
             *) add_test "$1" && defaults=() ;;
         esac
         shift
     done
     for pattern in "${defaults[@]}"; do
-        for file in $(cd "$root" && shopt -s extglob && compgen -G "$pattern" | sort); do
-            add_test "$file"
+        for file in $(cd "$root" && compgen -G "$pattern" | sort); do
+            is_left_out "$file" "${runs[@]}" || add_test "$file"
         done
     done
 }
@@ -89,8 +109,8 @@ run_suites() {
 
     for file in "${@:2}"; do
         case $file in
-            sql/*) regress+=("$(basename "$file" .sql)") ;;
-            specs/*) isolation+=("$(basename "$file" .spec)") ;;
+            sql/*) file=${file#sql/} && regress+=("${file%.sql}") ;;
+            specs/*) file=${file#specs/} && isolation+=("${file%.spec}") ;;
             t/*) tap+=("$file") ;;
         esac
     done
@@ -108,6 +128,7 @@ run_suites() {
             TAP_TESTS="${tap[*]:+1}" PROVE_TESTS="${tap[*]}" enable_tap_tests=yes PROVE=prove \
             PROVE_FLAGS="-I $tap_modules --timer --jobs $jobs ${PROVE_FLAGS-}" ||
             status=$?
+        note_skips
         ! logs_show_defects || fail_keeping_output "a server logged a defect (--$IDEM_EDITION)"
         ((status == 0)) || fail_keeping_output "tests failed (--$IDEM_EDITION)"
     done
@@ -123,7 +144,7 @@ run_tests() {
     [[ " ${editions[*]} " != *' portable '* ]] ||
         mapfile -t portable_tests < <(tests_for portable "${tests[@]}")
     ((${#c_tests[@]} + ${#portable_tests[@]} > 0)) ||
-        die "t/editions.txt gives none of these tests to the edition: ${editions[*]}"
+        die "none of these tests is for the edition: ${editions[*]}"
 
     need_postgres
     ! has_tap_tests || need_tap_modules
@@ -140,7 +161,8 @@ run_tests() {
     if ((${#portable_tests[@]} > 0)); then
         progress "testing the portable edition, on a server without the library"
         remove_extension
-        expect_differences
+        cp expected/portable/*.out expected
         run_suites portable "${portable_tests[@]}"
     fi
+    report_skips
 }
