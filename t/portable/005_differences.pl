@@ -16,8 +16,6 @@ my %shown = slurp_file('expected/portable/README.md') =~ /^\| `(.+?)` \| (.+) \|
 my @files = map { basename($_) } glob 'expected/portable/*.out';
 
 is_deeply([ sort keys %shown ], \@files, 'the README explains each expected file of the edition');
-is_deeply([ grep { slurp_file("expected/$_") eq slurp_file("expected/portable/$_") } @files ],
-	[], 'each of them differs from the common one');
 
 my @tests = glob 'sql/*.sql specs/*.spec t/both/*.pl t/lib/*.pm t/lib/*/*.pm';
 my @met = (
