@@ -1,4 +1,4 @@
-"""Idempotency keys that commit with the work they guard, on PostgreSQL and psycopg 3."""
+"""Idempotency keys that commit with the work they guard, on PostgreSQL."""
 
 from ._errors import (
     IdempotencyError,

@@ -1,16 +1,15 @@
-"""The calls of the SQL functions, with bound parameters.
+"""The calls of the SQL functions, and their errors, in a form that suits every driver.
 
 Every argument is given, by position. The statements are often not prepared, and filling in defaults
-is a good part of planning one. JSON travels as text, whatever adapters the connection has.
+is a good part of planning one. JSON travels as text, whatever adapters the connection has, and each
+parameter has a cast, because the drivers disagree about who chooses its type.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, NamedTuple
-
-import psycopg
-from psycopg.rows import tuple_row
 
 from ._errors import IdempotencyError, InvalidInput, KeyReused, LeaseLost
 
@@ -18,8 +17,26 @@ Row = tuple[Any, ...]
 
 
 class Call(NamedTuple):
-    sql: str
-    values: tuple[object, ...]
+    text: str
+    """Has $1, $2 and so on, each once and in order."""
+    values: tuple[object, ...] = ()
+    schema: str | None = None
+    """The quoted name of the function's schema. Without it, the search_path decides."""
+
+    @property
+    def sql(self) -> str:
+        """The statement for asyncpg, for libpq and for psycopg's RawCursor."""
+        return _name_schema(self.text, self.schema)
+
+    @property
+    def percent_sql(self) -> str:
+        """The statement for a cursor that takes %s."""
+        schema = self.schema and self.schema.replace("%", "%%")
+        return _name_schema(re.sub(r"\$\d+", "%s", self.text), schema)
+
+
+def _name_schema(text: str, schema: str | None) -> str:
+    return text.replace(" idem_", f" {schema}.idem_", 1) if schema else text
 
 
 class Claim(NamedTuple):
@@ -32,6 +49,18 @@ class Claim(NamedTuple):
     attempt: int
     token: str
     checkpoint: str | None
+
+    @staticmethod
+    def of(row: Row) -> "Claim":
+        claim = Claim(*row)
+        body = claim.response_body  # psycopg2 gives a memoryview.
+        return claim if body is None else claim._replace(response_body=bytes(body))
+
+
+_SELECT_CLAIM = (
+    "SELECT outcome, response::text, response_status, response_body, attempt, token::text,"
+    " checkpoint::text FROM"
+)
 
 
 def require_durations(**durations: object) -> None:
@@ -51,8 +80,8 @@ def begin(
     request_body: bytes | None = None,
 ) -> Call:
     return Call(
-        "SELECT outcome, response::text, response_status, response_body, attempt, token::text,"
-        " checkpoint::text FROM idem_begin($1, $2, $3, $4, $5, $6, $7, NULL)",
+        f"{_SELECT_CLAIM} idem_begin($1::text, $2::text::jsonb, $3::text, $4::interval,"
+        " $5::interval, $6::interval, $7::bytea, NULL)",
         (key, request, scope, ttl, wait, lease, request_body),
     )
 
@@ -67,57 +96,116 @@ def finish(
     token: str | None = None,
 ) -> Call:
     return Call(
-        "SELECT (idem_finish($1, $2, $3, $4, $5, $6)).outcome",
+        "SELECT outcome FROM idem_finish($1::text, $2::text::jsonb, $3::text, $4::integer,"
+        " $5::bytea, $6::text::uuid)",
         (key, response, scope, status, body, token),
     )
 
 
 def checkpoint(key: str, scope: str, progress: str | None, lease: timedelta, token: str) -> Call:
-    return Call("SELECT idem_checkpoint($1, $2, $3, $4, $5)", (key, progress, scope, lease, token))
+    return Call(
+        "SELECT idem_checkpoint($1::text, $2::text::jsonb, $3::text, $4::interval,"
+        " $5::text::uuid)::text",
+        (key, progress, scope, lease, token),
+    )
 
 
 def release(key: str, scope: str, token: str) -> Call:
-    return Call("SELECT idem_release($1, $2, $3)", (key, scope, token))
+    return Call("SELECT idem_release($1::text, $2::text, $3::text::uuid)", (key, scope, token))
 
 
-# The cursors are made here because a connection's own, as in Django, may bind on the client, which
-# would put requests and tokens in the server's log.
-def fetch(db: psycopg.Connection[Any], call: Call) -> Row:
-    with _job_errors(), psycopg.RawCursor(db, row_factory=tuple_row) as cursor:
-        [row] = cursor.execute(*call).fetchall()
-        return row
+def lookup(key: str, scope: str) -> Call:
+    return Call(f"{_SELECT_CLAIM} idem_lookup($1::text, $2::text)", (key, scope))
 
 
-async def fetch_async(db: psycopg.AsyncConnection[Any], call: Call) -> Row:
-    with _job_errors():
-        async with psycopg.AsyncRawCursor(db, row_factory=tuple_row) as cursor:
-            await cursor.execute(*call)
-            [row] = await cursor.fetchall()
-            return row
+def recover(key: str, scope: str, lease: timedelta) -> Call:
+    return Call(
+        f"{_SELECT_CLAIM} idem_recover($1::text, $2::text, $3::interval)", (key, scope, lease)
+    )
 
 
-@contextmanager
-def _job_errors() -> Iterator[None]:
-    try:
-        with typed_errors():
-            yield
-    except (psycopg.DataError, psycopg.errors.ProgramLimitExceeded, UnicodeEncodeError) as error:
-        raise InvalidInput(str(error)) from error
+# Only the owner of the view is trusted, since any role may have a function of this name.
+FIND_SCHEMA = Call("""
+    SELECT (SELECT p.pronamespace::pg_catalog.regnamespace::text
+            FROM pg_catalog.pg_proc AS p
+            JOIN pg_catalog.pg_class AS c ON c.relowner = p.proowner
+            JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace
+            WHERE p.proname = 'idem_begin' AND n.nspname = 'idempotency' AND c.relname = 'keys'
+            ORDER BY p.oid LIMIT 1)""")
+
+schemas: dict[Hashable, str | None] = {}
+"""What FIND_SCHEMA gave for each database."""
+
+
+def qualified(call: Call, database: Hashable, fetch: Callable[[Call], Row]) -> Call:
+    """Make a call independent of the search_path. `fetch` is used once for each `database`."""
+    schema = schemas.get(database)
+    if schema is None:
+        [schema] = fetch(FIND_SCHEMA)
+        schemas[database] = schema
+    return call._replace(schema=schema)
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Django and SQLAlchemy both raise their own errors from the driver's."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__
+
+
+def sqlstate(error: BaseException) -> str | None:
+    """The server's code for an error of any driver, or for an error raised from one."""
+    for cause in causes(error):
+        # The second name is psycopg2's.
+        if code := getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None):
+            return str(code)
+    return None
 
 
 @contextmanager
 def typed_errors() -> Iterator[None]:
+    """Goes around one of the calls above, and never around the application's statements."""
     try:
         yield
-    except psycopg.Error as error:
-        if error.sqlstate == "ID001":
-            raise KeyReused(str(error)) from error
-        if error.sqlstate == "ID003":
-            raise LeaseLost(str(error)) from error
-        if error.sqlstate == "42883":
+    except IdempotencyError:
+        raise
+    except Exception as error:
+        code = sqlstate(error)
+        if code == "ID001":
+            raise KeyReused(_message(error)) from error
+        if code == "ID003":
+            raise LeaseLost(_message(error)) from error
+        if code in ("42883", "3F000"):
+            schemas.clear()  # The functions may have been installed again, elsewhere.
             raise IdempotencyError(
-                "The database has no idem_ functions on its search_path. In Django, add"
+                "The database has no idem_ functions. In Django, add"
                 ' "idempotency_pg.django" to INSTALLED_APPS and migrate. Elsewhere, call'
                 " idempotency_pg.install() once."
             ) from error
         raise
+
+
+@contextmanager
+def job_errors() -> Iterator[None]:
+    """Like `typed_errors`, and tells a queue which failures no retry can cure."""
+    try:
+        with typed_errors():
+            yield
+    except Exception as error:
+        code = sqlstate(error) or ""
+        if code.startswith("22") or code == "54000" or isinstance(error, UnicodeEncodeError):
+            raise InvalidInput(_message(error)) from error
+        raise
+
+
+def _message(error: BaseException) -> str:
+    """SQLAlchemy's own message would quote the parameters: the request and the token."""
+    return str(getattr(error, "orig", error))
+
+
+def fetch(db: Any, call: Call) -> Row:
+    from ._psycopg import fetch
+
+    return fetch(db, call)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any, Protocol
 
 from . import _calls
 from ._calls import Call, Claim, Row
-from ._errors import InProgress, TransactionError
+from ._errors import InProgress, InvalidInput, TransactionError
 
 logger = logging.getLogger("idempotency_pg")
 
@@ -70,6 +71,9 @@ class Job:
         for name, value in ("key", self.key), ("scope", self.scope):
             if not isinstance(value, str):
                 raise TypeError(f"{name} must be a str, not {type(value).__name__}.")
+            # Each driver refuses these in its own way.
+            if re.search(r"[\0\ud800-\udfff]", value):
+                raise InvalidInput(f"{name} must not contain NUL or half of a surrogate pair.")
         _calls.require_durations(ttl=self.ttl, wait=self.wait, lease=lease)
         request = _to_json(self.request)
         return _calls.begin(
@@ -77,7 +81,7 @@ class Job:
         )
 
     def claim(self, row: Row) -> Claim:
-        claim = Claim(*row)
+        claim = Claim.of(row)
         if claim.outcome == "in_progress":
             raise InProgress(f"The key {self.key!r} of the scope {self.scope!r} is in progress.")
         return claim

@@ -1,21 +1,43 @@
 """`once` and `leased` on a psycopg connection."""
 
+from __future__ import annotations
+
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
-
-import psycopg
-from psycopg.pq import TransactionStatus
+from typing import TYPE_CHECKING, Any
 
 from . import _calls, _jobs
 from ._blocks import Block
 from ._errors import TransactionError
 from ._jobs import Attempt, Job, Key, Lease
 
+if TYPE_CHECKING:
+    import psycopg
+
+
+# A connection's own cursors may bind on the client, which would put requests and tokens in the
+# server's log.
+def fetch(db: psycopg.Connection[Any], call: _calls.Call) -> _calls.Row:
+    from psycopg import RawCursor, rows
+
+    with _calls.job_errors(), RawCursor(db, row_factory=rows.tuple_row) as cursor:
+        [row] = cursor.execute(call.sql, call.values).fetchall()
+        return row
+
+
+async def fetch_async(db: psycopg.AsyncConnection[Any], call: _calls.Call) -> _calls.Row:
+    from psycopg import AsyncRawCursor, rows
+
+    with _calls.job_errors():
+        async with AsyncRawCursor(db, row_factory=rows.tuple_row) as cursor:
+            await cursor.execute(call.sql, call.values)
+            [row] = await cursor.fetchall()
+            return row
+
 
 def require_autocommit(db: psycopg.BaseConnection[Any]) -> None:
-    if not db.autocommit or db.info.transaction_status != TransactionStatus.IDLE:
+    if not db.autocommit or db.info.transaction_status.name != "IDLE":
         raise TransactionError(
             "leased() needs a connection with autocommit=True and no open transaction, because the"
             " lease and each checkpoint must be committed before the outside call."
@@ -27,7 +49,7 @@ class _Database:
     db: psycopg.Connection[Any]
 
     def fetch(self, call: _calls.Call) -> _calls.Row:
-        return _calls.fetch(self.db, call)
+        return fetch(self.db, call)
 
     def transaction(self) -> AbstractContextManager[object]:
         return self.db.transaction()

@@ -8,9 +8,9 @@ from typing import Any
 import psycopg
 
 from ._blocks import AsyncBlock
-from ._calls import Claim, fetch_async
+from ._calls import Claim
 from ._jobs import Attempt, Job, Key, LeaseState, Undo
-from ._psycopg import require_autocommit
+from ._psycopg import fetch_async, require_autocommit
 
 __all__ = ["Lease", "leased", "once"]
 
