@@ -8,6 +8,22 @@ interface Times {
   timeoutMs?: unknown;
 }
 
+const warned = new Set<string>();
+
+/** Logs each message once, so it must hold nothing that a client chooses. */
+export function warn(message: string): void {
+  if (warned.has(message)) return;
+  warned.add(message);
+  process.emitWarning(message, "IdempotencyWarning");
+}
+
+/** Only a warning, because a program may pass one object to several functions. */
+export function checkNames(options: object, known: readonly string[]): void {
+  for (const name of Object.keys(options)) {
+    if (!known.includes(name)) warn(`the option "${name}" is unknown, and is ignored. The options are ${known.join(", ")}`);
+  }
+}
+
 /** A driver sends every unpaired surrogate as U+FFFD, so that two such keys would be one. */
 export function checkText(name: string, value: unknown): asserts value is string {
   if (typeof value !== "string") throw new TypeError(`the ${name} must be a string, and is ${typeof value}`);

@@ -2,7 +2,7 @@ import type express from "express";
 import type pg from "pg";
 import { problemAnswer } from "../http/answer.ts";
 import { readBody, tooLarge } from "../http/body.ts";
-import { Guard, type GuardInput, type GuardOptions, type Outcome } from "../http/core.ts";
+import { type GuardInput, type GuardOptions, type Outcome, ordinaryGuard } from "../http/core.ts";
 import { HeldResponse, setHeaders } from "../http/held-response.ts";
 import { failure, type FormatProblem, Problem } from "../http/problem.ts";
 import { isJson, mediaTypeOf } from "../http/stored-request.ts";
@@ -27,7 +27,7 @@ const guarded = new WeakMap<express.Response, { formatProblem?: FormatProblem; o
 
 /** Use it as `app.post(path, guard(handler, options))`. */
 export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options<Db>): express.RequestHandler {
-  const core = new Guard(options);
+  const core = ordinaryGuard(options);
   return (req, res, next) => {
     let held: HeldResponse | undefined;
     core.answer({

@@ -5,7 +5,7 @@ import type pg from "pg";
 import { TransactionMisuse } from "../errors.ts";
 import { type Answer, isResponse, problemAnswer } from "../http/answer.ts";
 import { readBody } from "../http/body.ts";
-import { Guard, type GuardInput, type GuardOptions, type Outcome } from "../http/core.ts";
+import { type GuardInput, type GuardOptions, type Outcome, ordinaryGuard } from "../http/core.ts";
 import { type HeaderStore, HeldResponse, patch, setHeaders } from "../http/held-response.ts";
 import { Problem } from "../http/problem.ts";
 import { isJson, mediaTypeOf, readJson } from "../http/stored-request.ts";
@@ -35,7 +35,7 @@ const NO_BODY = { "content-type": undefined, "content-length": undefined, "trans
 
 /** Use it as `app.post(path, guard(handler, options))`, or spread it among the route's other options. */
 export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options<Db>): Route {
-  const core = new Guard(options);
+  const core = ordinaryGuard(options);
   const bodies = new WeakMap<FastifyRequest, { body: Promise<Buffer>; headers: FastifyRequest["headers"] }>();
 
   function bodyOf(req: FastifyRequest): Promise<Buffer> {

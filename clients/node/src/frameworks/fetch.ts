@@ -1,6 +1,6 @@
 import type pg from "pg";
 import { answerOf } from "../http/answer.ts";
-import { Guard, type GuardInput, type GuardOptions } from "../http/core.ts";
+import { type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
 import { readRequest, toResponse } from "../http/fetch-api.ts";
 
 export { Problem, problemResponse } from "../http/problem.ts";
@@ -25,7 +25,7 @@ export function guard<Db = pg.ClientBase, Context = unknown>(
   handler: Handler<Db, Context>,
   options: Options<Db, Context>,
 ): (req: Request, ...context: undefined extends Context ? [context?: Context] : [context: Context]) => Promise<Response> {
-  const core = new Guard(options);
+  const core = ordinaryGuard(options);
   return async (req, ...[context]) => toResponse([], await core.answer({
     ...readRequest(req),
     scope: () => options.scope(req, context as Context),

@@ -3,7 +3,7 @@ import type { Context, Env } from "hono";
 import type pg from "pg";
 import { answerOf, changedSince, type Header, namesOf, override } from "../http/answer.ts";
 import { tooLarge } from "../http/body.ts";
-import { Guard, type GuardInput, type GuardOptions } from "../http/core.ts";
+import { type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
 import { readRequest, toResponse } from "../http/fetch-api.ts";
 
 export { Problem, problemResponse } from "../http/problem.ts";
@@ -29,7 +29,7 @@ export function guard<Db = pg.ClientBase, E extends Env = AnyEnv>(
   handler: Handler<Db, E>,
   options: Options<Db, E>,
 ): (context: Context<NoInfer<E>>) => Promise<Response> {
-  const core = new Guard(options);
+  const core = ordinaryGuard(options);
   return async (context) => {
     const req = context.req.raw;
     const request = readRequest(req);

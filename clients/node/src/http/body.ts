@@ -11,6 +11,13 @@ const DECOMPRESSORS = new Map([
   ["br", promisify(brotliDecompress)],
 ]);
 
+/** A body parser has read the request, and its bytes cannot be had. */
+export class BodyGone extends Error {
+  constructor(message: string, readonly wasJson: boolean) {
+    super(message);
+  }
+}
+
 export function tooLarge(limit: number): Problem {
   return refusal("body-too-large", `The body is too large. The limit is ${limit} bytes.`);
 }
@@ -19,7 +26,9 @@ export async function readBody(stream: Readable, coding: string | undefined, lim
   coding = coding?.toLowerCase() || "identity";
   const decompress = DECOMPRESSORS.get(coding);
   if (!decompress && coding !== "identity") {
-    throw refusal("body-unsupported", "The body's content encoding is not supported. Use gzip, deflate or br.");
+    throw refusal("body-unsupported", "The body's content encoding is not supported. Use gzip, deflate or br.", {
+      "Accept-Encoding": [...DECOMPRESSORS.keys()].join(", "),
+    });
   }
   const bytes = await readBytes(stream, limit);
   if (!decompress || bytes.length === 0) return bytes;

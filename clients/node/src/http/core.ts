@@ -1,43 +1,21 @@
 // The guard of an HTTP route, apart from any framework. docs/http.md describes its behaviour.
-import bytes from "bytes";
-import type pg from "pg";
-import type { Database, Row } from "../database/connection.ts";
-import { idemBegin, idemFinish } from "../database/statements.ts";
-import { transact, type Transaction } from "../database/transaction.ts";
+// It reads the request and makes the refusals. A Runner claims the key and runs the handler.
+import type { Database } from "../database/connection.ts";
 import { toDatabase } from "../drivers/pg.ts";
 import {
-  DatabaseUnavailable, KeyReused, sqlstate, SwallowedError, TransactionConflict,
+  DatabaseUnavailable, IdempotencyError, InProgress, KeyReused, LeaseLost, TransactionConflict,
 } from "../errors.ts";
-import { checkText, checkTimes } from "../options.ts";
-import { type Answer, endToEnd, type Header, isFinal, problemAnswer, storable } from "./answer.ts";
+import { checkText, warn } from "../options.ts";
+import { type Answer, problemAnswer, storable } from "./answer.ts";
+import { BodyGone } from "./body.ts";
+import { inTransaction } from "./in-transaction.ts";
 import { parseKey } from "./key.ts";
-import { failure, type FormatProblem, Problem, refusal } from "./problem.ts";
+import { failure, inProgress, isRefusal, Problem, refusal, withLink } from "./problem.ts";
+import { redirectOf } from "./redirect.ts";
+import { checkSettings, type GuardOptions, maxBodyOf, type OutcomeName } from "./settings.ts";
 import { storedRequest } from "./stored-request.ts";
 
-export type GuardOptions<Db> = Settings & (
-  | { /** A pool of node-postgres. */ pool: pg.Pool; database?: never }
-  | { /** In place of `pool`, the result of an adapter such as fromDrizzle(db). */ database: Database<Db>; pool?: never }
-);
-
-interface Settings {
-  /** How long a key is kept, as a PostgreSQL interval. By default, the setting idempotency.ttl. */
-  ttl?: string;
-  /** How long a duplicate waits for the first attempt, as a PostgreSQL interval. By default it does not. */
-  wait?: string;
-  /** If false, a request without a key runs in a plain transaction. */
-  required?: boolean;
-  /** By default, "Idempotency-Key". */
-  header?: string;
-  /** A number of bytes, or a size such as the default, "100kb". */
-  maxBody?: number | string;
-  /** The limit on waiting for a connection, and on the handler. By default, 30 seconds. */
-  timeoutMs?: number;
-  /** Gives refusals your API's error format. */
-  formatProblem?: FormatProblem;
-  /** Gets the cause of each 500 and 503 that the guard sends. By default, console.error. */
-  onError?: (error: unknown) => void;
-  cache?: ReplayCache;
-}
+export type { GuardOptions };
 
 /** What a handler is given in every framework. */
 export interface GuardInput {
@@ -69,54 +47,101 @@ export interface ReplayCache {
   set(attempt: Attempt, answer: Stored): Promise<void>;
 }
 
-/** One request, as a framework's adapter presents it. */
-export interface Exchange<Db> {
+/** One request, as a framework's adapter presents it. The subject is the handler's first argument. */
+export interface Exchange<Subject> {
   method: string;
   /** The path and the query, as they were sent. */
   target: string;
   /** Takes a name in lower case. */
   header(name: string): string | undefined;
   readBody(limit: number): Promise<Buffer>;
+  /** The JSON body as the framework has validated it, if it does so. */
+  validated?(): unknown;
   scope(): unknown;
-  handle(db: Db, input: GuardInput): unknown;
+  handle(subject: Subject, input: GuardInput): unknown;
   /** Makes the answer from what `handle` returned and what it did to the framework's objects. */
   collect(returned: unknown): Promise<Answer>;
 }
 
+/** A request's handler, as a Runner sees it. */
+export interface Handling<Subject> {
+  /** The method and the path, for messages. */
+  route: string;
+  input: GuardInput;
+  /** Returns what the handler returns. It throws a Problem as it is, and anything else in a Thrown. */
+  run: (subject: Subject) => Promise<unknown>;
+  /** Waits for the response, if the handler has returned none. It throws as `run` does. */
+  collect: (returned: unknown) => Promise<Answer>;
+}
+
+/** Only an answer that is stored has `expiresAt`. */
 export type Outcome = Answer & { replayed?: boolean; expiresAt?: number };
 
+/** Claims the key, and replays or runs the handler. There is no attempt for a request without a key. */
+export type Runner<Subject> = (attempt: Attempt | undefined, handling: Handling<Subject>) => Promise<Outcome>;
+
 /** Carries an exception of the user's code past the guard's own error handling. */
-class Thrown extends Error {}
+export class Thrown extends Error {}
 
-export class Guard<Db> {
-  private readonly database: Database<Db>;
-  private readonly header: string;
+export function thrown(cause: unknown): Error {
+  return cause instanceof Problem ? cause : new Thrown("", { cause });
+}
+
+type Options<Db> = GuardOptions<Db> & { scope: unknown };
+
+export function ordinaryGuard<Db>(options: Options<Db>): Guard<Db> {
+  return new Guard(options, (database) => inTransaction(database as Database<Db>, options));
+}
+
+export class Guard<Subject> {
+  /** In lower case. */
+  readonly header: string;
   readonly maxBody: number;
+  private readonly runner: Runner<Subject>;
+  private readonly leased: boolean;
 
-  constructor(private readonly options: GuardOptions<Db> & { scope: unknown }) {
-    if (typeof options?.scope !== "function") {
-      throw new TypeError("the option scope is required: a function that names the authenticated user");
-    }
-    checkTimes(options);
-    this.database = toDatabase(options.database ?? options.pool);
-    this.header = options.header ?? "Idempotency-Key";
-    this.maxBody = bytes.parse(options.maxBody ?? "100kb") ?? NaN;
-    if (!(this.maxBody >= 1)) throw new TypeError('maxBody must be a number of bytes, or a size such as "1mb"');
+  /** A leased route names the options that it adds. */
+  constructor(
+    private readonly options: Options<unknown>,
+    makeRunner: (database: Database<unknown>) => Runner<Subject>,
+    leaseOptions: readonly string[] = [],
+  ) {
+    checkSettings(options, leaseOptions);
+    this.runner = makeRunner(toDatabase(options.database ?? options.pool));
+    this.leased = leaseOptions.length > 0;
+    this.header = (options.header ?? "Idempotency-Key").toLowerCase();
+    this.maxBody = maxBodyOf(options);
   }
 
   /** Throws only what the user's code has thrown, for the framework to handle. */
-  async answer(exchange: Exchange<Db>): Promise<Outcome> {
+  async answer(exchange: Exchange<Subject>): Promise<Outcome> {
+    let key: string | undefined;
+    let outcome: Outcome | undefined;
+    let problem: Problem | undefined;
     try {
-      return await this.serve(exchange);
+      key = this.readKey(exchange);
+      return (outcome = await this.serve(exchange, key));
     } catch (error) {
-      if (error instanceof Thrown) throw error.cause;
-      return problemAnswer(this.problemFor(error), this.options.formatProblem);
+      problem = this.problemFor(error);
+      return (outcome = await this.refuse(problem));
+    } finally {
+      if (key !== undefined) this.report(exchange, outcome, problem);
     }
   }
 
+  refuse(problem: Problem): Promise<Answer> {
+    return problemAnswer(withLink(problem, this.options.documentationUrl), this.options.formatProblem);
+  }
+
   private problemFor(error: unknown): Problem {
+    if (error instanceof Thrown) {
+      // The lease's methods throw our own errors through the handler.
+      if (!this.leased || !(error.cause instanceof IdempotencyError)) throw error.cause;
+      error = error.cause;
+    }
     if (error instanceof Problem) return error;
-    (this.options.onError ?? console.error)(error);
+    if (error instanceof LeaseLost || error instanceof InProgress) return inProgress();
+    this.log(error);
     if (error instanceof DatabaseUnavailable) {
       return refusal("unavailable", "The database is unavailable. Retry the request with the same key.");
     }
@@ -126,103 +151,128 @@ export class Guard<Db> {
     return failure();
   }
 
-  private async serve(exchange: Exchange<Db>): Promise<Outcome> {
-    const key = this.readKey(exchange);
+  private readonly log = (error: unknown): void => (this.options.onError ?? console.error)(error);
+
+  private report({ method, target }: Exchange<Subject>, outcome?: Outcome, problem?: Problem): void {
+    const { onOutcome } = this.options;
+    if (!onOutcome || isRefusal(problem, "body-invalid", "body-too-large", "body-unsupported")) return;
+    const request = { method, path: pathOf(target), status: outcome?.status };
+    // A hook that fails or is slow changes no answer.
+    new Promise((resolve) => resolve(onOutcome(nameOf(outcome, problem), request))).catch(this.log);
+  }
+
+  private readKey(exchange: Exchange<Subject>): string | undefined {
+    const { header = "Idempotency-Key", required } = this.options;
+    const value = exchange.header(this.header);
+    if (value !== undefined) return parseKey(value, header);
+    if (required === false) return undefined;
+    throw refusal("key-missing", `Send the header ${header}.`);
+  }
+
+  private async serve(exchange: Exchange<Subject>, key: string | undefined): Promise<Outcome> {
     const scope = await usersCode(() => exchange.scope());
-    checkText("scope", scope);
+    checkScope(scope);
+    let body;
+    try {
+      body = await exchange.readBody(this.maxBody);
+    } catch (error) {
+      if (key !== undefined || !(error instanceof BodyGone)) throw error;
+      return this.runner(undefined, handlingOf(exchange, withoutBody(scope, error)));
+    }
     const contentType = exchange.header("content-type") ?? "";
-    const body = await exchange.readBody(this.maxBody);
     const { json, request, requestBody, releasedRequestBody } =
       await storedRequest(exchange.method, exchange.target, contentType, body);
-    const input = { scope, body, json, formData: () => parseForm(contentType, body) };
-
-    const handle = (transaction: Transaction<Db>): Promise<Answer> => transaction.work(
-      (db) => usersCode(() => exchange.handle(db, input)),
-      async (returned) => storable(await exchange.collect(returned)),
-    );
-    if (key === undefined) return this.run(undefined, handle);
+    const handling = handlingOf(exchange, {
+      scope,
+      body,
+      json: json !== undefined && exchange.validated ? exchange.validated() : json,
+      formData: () => parseForm(contentType, body),
+    });
+    if (key === undefined) return this.runner(undefined, handling);
 
     const attempt = { key, scope, request, requestBody };
     const { cache } = this.options;
     const cached = await cache?.get(attempt);
     if (cached) return { ...cached, replayed: true };
 
-    const outcome = await this.run(attempt, handle).catch((error) => {
+    const outcome = await this.runner(attempt, handling).catch((error) => {
       if (!(error instanceof KeyReused)) throw error;
-      return this.replayReleased(attempt, releasedRequestBody);
+      return this.replayReleased(attempt, releasedRequestBody, handling);
     });
     if (outcome.expiresAt !== undefined) await cache?.set(attempt, outcome as Stored);
     return outcome;
   }
 
-  private readKey(exchange: Exchange<Db>): string | undefined {
-    const value = exchange.header(this.header.toLowerCase());
-    if (value !== undefined) return parseKey(value, this.header);
-    if (this.options.required === false) return undefined;
-    throw refusal("key-missing", `Send the header ${this.header}.`);
-  }
-
-  private async run(attempt: Attempt | undefined, handle: (transaction: Transaction<Db>) => Promise<Answer>): Promise<Outcome> {
-    let answer: Answer | undefined;
-    try {
-      return await this.runOnce(attempt, async (transaction) => (answer = await handle(transaction)));
-    } catch (error) {
-      if (!(error instanceof SwallowedError) || !answer || answer.status < 400) throw error;
-      // The work is undone, and its 4xx goes into a new transaction. A savepoint would do the same,
-      // but every request would pay for it. If a duplicate takes the key in between, that one decides.
-      return attempt ? this.runOnce(attempt, () => Promise.resolve(answer!)) : answer;
-    }
-  }
-
-  private runOnce(attempt: Attempt | undefined, handle: (transaction: Transaction<Db>) => Promise<Answer>): Promise<Outcome> {
-    return transact(this.database, this.options.timeoutMs, async (transaction) => {
-      const replay = await this.begin(transaction, attempt);
-      if (replay) return replay;
-      const answer = await handle(transaction);
-      if (!isFinal(answer)) return answer;
-      const row = await transaction.commit(attempt && idemFinish(attempt, JSON.stringify(answer.headers), answer));
-      return attempt ? { ...answer, expiresAt: Number(row!.expires) } : answer;
-    });
-  }
-
-  /** Returns the stored answer, or nothing if the work is ours to do. */
-  private async begin(transaction: Transaction<Db>, attempt?: Attempt): Promise<Outcome | undefined> {
-    const { ttl, wait } = this.options;
-    const row = await transaction.begin(attempt && idemBegin({ ...attempt, ttl, wait })).catch((error) => {
-      if (sqlstate(error) === "22003") throw refusal("body-invalid", "A number in the body is out of range.");
-      if (sqlstate(error) === "54001") throw refusal("body-invalid", "The body is nested too deeply.");
-      throw error;
-    });
-    if (row?.outcome === "in_progress") throw refusal("in-progress", "A request with this key is in progress.");
-    return row?.outcome === "replay" ? replayOf(row) : undefined;
-  }
-
   /** After a mismatch: version 0.1.0 stored a form or a multipart body as its plain bytes. */
-  private async replayReleased(attempt: Attempt, requestBody: Buffer): Promise<Outcome> {
+  private async replayReleased(attempt: Attempt, requestBody: Buffer, handling: Handling<Subject>): Promise<Outcome> {
     const reused = refusal("key-reused", "This key was used for another request.");
     if (requestBody.equals(attempt.requestBody)) throw reused;
-    return this.runOnce({ ...attempt, requestBody }, () => Promise.reject(reused)).catch((error) => {
+    // Always in a transaction, which leaves no lease behind if the key has just expired.
+    const replay = inTransaction(toDatabase(this.options.database ?? this.options.pool), this.options);
+    return replay({ ...attempt, requestBody }, { ...handling, run: () => Promise.reject(reused) }).catch((error) => {
       throw error instanceof KeyReused ? reused : error;
     });
   }
+}
+
+function handlingOf<Subject>(exchange: Exchange<Subject>, input: GuardInput): Handling<Subject> {
+  return {
+    route: `${exchange.method} ${pathOf(exchange.target)}`,
+    input,
+    async run(subject) {
+      try {
+        return await exchange.handle(subject, input);
+      } catch (cause) {
+        const redirect = redirectOf(cause);
+        if (redirect) return redirect;
+        throw thrown(cause);
+      }
+    },
+    collect: async (returned) => storable(await exchange.collect(returned)),
+  };
 }
 
 async function usersCode(code: () => unknown): Promise<unknown> {
   try {
     return await code();
   } catch (cause) {
-    throw cause instanceof Problem ? cause : new Thrown("", { cause });
+    throw thrown(cause);
   }
 }
 
-function replayOf({ status, response, body, expires }: Row): Outcome {
+/** Users who all have the text of a missing value for their scope would get each other's responses. */
+function checkScope(scope: unknown): asserts scope is string {
+  checkText("scope", scope);
+  const cure = "authenticate before the guard, and return the user's id";
+  if (/^(?:undefined|null|NaN|\[object \w+\])$/.test(scope)) throw new TypeError(`the scope "${scope}" names no user: ${cure}`);
+  const part = /(?:^|[:/|_-])(undefined|\[object \w+\])(?:$|[:/|_-])/.exec(scope)?.[1];
+  if (part) warn(`a scope has the part "${part.replace(/ \w+/, " Object")}", so several users may share it: ${cure}`);
+}
+
+/** A handler that takes the body from its framework does not miss it here. */
+function withoutBody(scope: string, error: BodyGone): GuardInput {
   return {
-    status: Number(status),
-    headers: endToEnd(JSON.parse(response!) as Header[]),
-    body: Buffer.from(body!, "base64"),
-    replayed: true,
-    expiresAt: Number(expires),
+    scope,
+    get body(): never {
+      throw error;
+    },
+    get json(): undefined {
+      if (error.wasJson) throw error;
+      return undefined;
+    },
+    formData: () => Promise.reject(error),
   };
+}
+
+function nameOf(outcome?: Outcome, problem?: Problem): OutcomeName {
+  if (outcome?.replayed) return "replay";
+  if (outcome?.expiresAt !== undefined) return "new";
+  if (isRefusal(problem, "in-progress")) return "in_progress";
+  return isRefusal(problem, "key-reused") ? "reused" : "rolled_back";
+}
+
+function pathOf(target: string): string {
+  return target.split("?", 1)[0]!;
 }
 
 async function parseForm(contentType: string, body: Buffer): Promise<FormData> {

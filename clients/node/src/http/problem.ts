@@ -1,7 +1,12 @@
 // Refusals, as RFC 9457 describes them. docs/http.md lists their types.
 import { STATUS_CODES } from "node:http";
 
-/** A refusal. Throwing one from a handler rolls its work back and leaves the key free. */
+/**
+ * A refusal. Throwing one from a handler rolls its work back and leaves the key free.
+ *
+ * @example
+ * if (!json?.item) throw new Problem(400, "The item is missing.");
+ */
 export class Problem extends Error {
   override name = "Problem";
 
@@ -30,16 +35,40 @@ const STATUSES = {
   "unavailable": 503,
 };
 
-export function refusal(name: keyof typeof STATUSES, detail: string): Problem {
+type Refusal = keyof typeof STATUSES;
+
+const TYPE = "urn:idempotency:";
+
+export function refusal(name: Refusal, detail: string, headers: Record<string, string> = {}): Problem {
   const status = STATUSES[name];
-  return new Problem(status, detail, status === 409 || status === 503 ? { "Retry-After": "1" } : {}, `urn:idempotency:${name}`);
+  return new Problem(status, detail, status === 409 || status === 503 ? { "Retry-After": "1" } : headers, TYPE + name);
+}
+
+export function isRefusal(problem: Problem | undefined, ...names: Refusal[]): boolean {
+  return names.some((name) => problem?.type === TYPE + name);
+}
+
+/** The IETF draft asks that these refusals link to the service's documentation. */
+export function withLink(problem: Problem, url: string | undefined): Problem {
+  if (url === undefined || !isRefusal(problem, "key-missing", "key-invalid", "body-invalid", "key-reused")) return problem;
+  const { status, message, headers, type } = problem;
+  return new Problem(status, message, { ...headers, Link: `<${url}>; rel="describedby"; type="text/html"` }, type);
+}
+
+export function inProgress(): Problem {
+  return refusal("in-progress", "A request with this key is in progress.");
 }
 
 export function failure(): Problem {
   return refusal("failed", "The request failed. Retry it with the same key.");
 }
 
-/** A problem for a handler to return, so that it is stored and replayed, as a decline should be. */
+/**
+ * A problem for a handler to return, so that it is stored and replayed, as a decline should be.
+ *
+ * @example
+ * if (balance < amount) return problemResponse(402, "The balance is too low.");
+ */
 export function problemResponse(status: number, detail: string): Response {
   return problemJson(new Problem(status, detail));
 }

@@ -1,0 +1,28 @@
+// Some frameworks end a successful request with an exception that stands for a redirect.
+import { isResponse } from "./answer.ts";
+
+interface Signal {
+  digest?: unknown;
+  status?: unknown;
+  location?: unknown;
+  getResponse?: () => unknown;
+}
+
+/** Returns the redirect that an exception stands for, or nothing if it is a failure. */
+export function redirectOf(thrown: unknown): Response | undefined {
+  if (typeof thrown !== "object" || thrown === null) return undefined;
+  const { digest, status, location } = thrown as Signal;
+  // Next.js tells its redirect() by this digest, and exports no test for it.
+  const next = typeof digest === "string" && /^NEXT_REDIRECT;\w+;(.*);(30\d);$/s.exec(digest);
+  if (next) return redirect(Number(next[2]), next[1]!);
+  if (typeof status !== "number" || status < 300 || status > 399) return undefined;
+  // SvelteKit's redirect().
+  if (typeof location === "string" && !(thrown instanceof Error)) return redirect(status, location);
+  // Hono's HTTPException, or a Response as React Router throws it. One with a URL came from a failed fetch.
+  const response = (thrown as Signal).getResponse?.() ?? thrown;
+  return isResponse(response) && !response.url ? response : undefined;
+}
+
+function redirect(status: number, location: string): Response {
+  return new Response(null, { status, headers: { Location: location.replace(/[^ -~]+/g, encodeURI) } });
+}
