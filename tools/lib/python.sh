@@ -1,29 +1,54 @@
 # shellcheck shell=bash
-# A Python with the frameworks that clients/python supports, from conda-forge, and that package.
+# Virtual environments with the libraries that clients/python supports, and that package.
 
 # shellcheck source=tools/lib/sandbox.sh
 source "$(dirname "${BASH_SOURCE[0]}")/sandbox.sh"
 
-readonly PYTHON_PACKAGES=(
-    python=3.12 psycopg=3.3 psycopg-c psycopg-pool python-multipart webencodings brotli-python
-    django=6.0 djangorestframework=3.17 fastapi-core=0.136 sqlalchemy=2.1 greenlet
-    gunicorn uvicorn httpx pytest pytest-django ruff=0.16 mypy=1.20 hatchling python-build pip
-)
+readonly OLDEST_PYTHON=3.10 NEWEST_PYTHON=3.14
+python_cache=${IDEM_PYTHON_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/idempotency/python}
+python_cache=$(realpath -m "$python_cache")
 
-# Sets $python to the interpreter of an environment that is fetched once for each list of packages.
-# IDEM_PYTHON_CACHE chooses the folder.
+# find_python VERSION: prints that version's interpreter, or else the system's.
+find_python() {
+    local prefix=$python_cache/python-$1
+
+    if "python$1" -c 'import ensurepip' &>/dev/null; then
+        echo "python$1"
+    elif command -v micromamba >/dev/null; then
+        [[ -x $prefix/bin/python ]] || quietly micromamba create --yes --prefix "$prefix" \
+            --override-channels --channel conda-forge "python=$1"
+        echo "$prefix/bin/python"
+    else
+        progress "using python3, since there is neither python$1 nor micromamba to fetch it"
+        python3 -c 'import ensurepip' &>/dev/null || need_packages python3-venv
+        echo python3
+    fi
+}
+
+# need_python [oldest]: sets $python to the interpreter of an environment with the newest Python
+# and libraries, or with the oldest. It is made once for each list of packages, in the folder
+# IDEM_PYTHON_CACHE.
+# shellcheck disable=SC2120
 need_python() {
-    local cache=${IDEM_PYTHON_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/idempotency/python} prefix
+    local project=$root/clients/python version=$NEWEST_PYTHON base prefix
+    local packages=(--group "$project/pyproject.toml:test")
 
-    prefix=$(realpath -m "$cache/$(cksum <<<"${PYTHON_PACKAGES[*]}" | cut -d ' ' -f 1)")
+    if [[ ${1-} == oldest ]]; then
+        version=$OLDEST_PYTHON
+        packages+=(--constraint "$project/tests/oldest.txt")
+    else
+        packages+=(--group "$project/pyproject.toml:tools")
+    fi
+    prefix=$python_cache/${1-newest}-$(cat "$project"/{pyproject.toml,tests/oldest.txt} - <<<"$version" |
+        cksum | cut -d ' ' -f 1)
     python=$prefix/bin/python
     [[ ! -e $prefix/complete ]] || return 0
 
-    command -v micromamba >/dev/null || die "fetching Python and its libraries needs micromamba."
-    progress "fetching Python and its libraries from conda-forge into $prefix"
-    rm -rf "$prefix"
-    quietly micromamba create --yes --prefix "$prefix" \
-        --override-channels --channel conda-forge "${PYTHON_PACKAGES[@]}"
+    progress "installing Python's libraries into $prefix"
+    base=$(find_python "$version")
+    quietly "$base" -m venv --clear "$prefix"
+    quietly "$python" -m pip install 'pip>=25.1' # The first with --group.
+    quietly "$python" -m pip install --no-compile "${packages[@]}"
     touch "$prefix/complete"
 }
 

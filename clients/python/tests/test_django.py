@@ -160,7 +160,7 @@ def test_requests_do_not_reach_the_statements_text(serve, other):
         return HttpResponse()
 
     serve(view)({"card": "secret"}, JSON)
-    assert "idem_begin($1, $2" in statements[0]
+    assert "idem_begin($1::text, $2" in statements[0]
 
 
 def test_an_upload_compares_alike_whether_or_not_the_csrf_check_parsed_it(serve):

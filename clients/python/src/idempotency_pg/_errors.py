@@ -1,4 +1,6 @@
-"""The package's exceptions."""
+"""The package's exceptions, and what the errors of every driver have in common."""
+
+from collections.abc import Iterator
 
 
 class IdempotencyError(Exception):
@@ -23,3 +25,21 @@ class LeaseLost(IdempotencyError):
 
 class TransactionError(IdempotencyError):
     """A transaction was used in a way that would separate the work from its key."""
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Django and SQLAlchemy both raise their own errors from the driver's."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__
+
+
+def sqlstate(error: BaseException | None) -> str | None:
+    """The server's code for an error of psycopg, psycopg2 or asyncpg, however it is wrapped."""
+    for cause in causes(error):
+        code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
+        if isinstance(code, str):
+            return code
+    return None

@@ -26,7 +26,9 @@ def decompress(body: bytes, coding: str, limit: int) -> bytes:
     coding = coding.strip().lower() or "identity"
     if body and coding != "identity":
         if coding not in _DECOMPRESSORS:
-            raise refusal("body-unsupported", "The content coding must be gzip, deflate or br.")
+            problem = refusal("body-unsupported", "The content coding must be gzip, deflate or br.")
+            problem.headers["Accept-Encoding"] = ", ".join(_DECOMPRESSORS)
+            raise problem
         try:
             body = _DECOMPRESSORS[coding](body, limit + 1)
         except (EOFError, gzip.BadGzipFile, zlib.error, brotli.error) as error:

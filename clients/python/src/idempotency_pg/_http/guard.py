@@ -8,18 +8,19 @@ safe because the work is gone too.
 import logging
 from typing import Protocol
 
-import psycopg
-
 from .. import _calls
 from .._calls import Call, Claim, Row
-from .._errors import IdempotencyError, KeyReused, TransactionError
+from .._errors import IdempotencyError, KeyReused, TransactionError, causes, sqlstate
 from .answer import Answer
-from .options import Options
+from .options import Options, Outcome
 from .problem import Problem, refusal
 from .request import Arguments
-from .watch import Watch, causes, is_conflict, is_unavailable
+from .watch import Watch, is_conflict, is_unavailable
 
 logger = logging.getLogger("idempotency_pg")
+
+# What a write gets from a standby, to which a pool may still be connected after a failover.
+READ_ONLY = "25006"
 
 
 class Transaction(Protocol):
@@ -35,9 +36,12 @@ class Transaction(Protocol):
 
     def rollback(self) -> None: ...
 
+    def discard(self) -> None:
+        """Close the connection, so that no pool hands it out again."""
+
 
 class Guard:
-    """Whoever calls its methods rolls the transaction back afterwards, if it is still open."""
+    """Whoever calls its methods rolls the transaction back afterwards, and calls `report`."""
 
     def __init__(
         self,
@@ -45,12 +49,15 @@ class Guard:
         options: Options,
         key: str | None,
         scope: object,
-        arguments: Arguments,
+        arguments: Arguments | None,
     ) -> None:
-        if not isinstance(scope, str):
-            raise TypeError(f"scope must return a str, not {type(scope).__name__}.")
-        self._transaction, self._options = transaction, options
-        self._key, self._scope, self._arguments = key, scope, arguments
+        """A request without a key needs no `arguments`."""
+        self._scope = require_scope(scope, key)
+        self._transaction, self._options, self._key = transaction, options, key
+        self._arguments = arguments or Arguments(None, b"")
+        # Whatever stores nothing counts as rolled back.
+        self.outcome: Outcome = "rolled_back"
+        self.claim: Claim | None = None
 
     def begin(self) -> Answer | None:
         """Return a replay, or None if the view is to run. Raises a Problem to refuse."""
@@ -59,10 +66,21 @@ class Guard:
         try:
             claim = self._claim(self._key, self._arguments.request_body)
         except KeyReused:
-            return self._replay_released_format(self._key)
+            self.outcome = "reused"
+            claim = self._claim_released_format(self._key)
+        self.claim = claim
         if claim.outcome == "in_progress":
+            self.outcome = "in_progress"
             raise refusal("in-progress", "A request with this key is in progress.")
-        return Answer.replay(claim) if claim.outcome == "replay" else None
+        if claim.outcome == "replay":
+            self.outcome = "replay"
+            return Answer.replay(claim)
+        return None
+
+    def report(self) -> None:
+        """Tell the application's hook what became of the key."""
+        if self._key is not None:
+            self._options.report(self.outcome)
 
     def settle(self, answer: Answer) -> Answer | None:
         """Commit the view's work if its answer allows. Return a replay to send instead, if any."""
@@ -88,9 +106,10 @@ class Guard:
         try:
             transaction.commit(self._finish(answer))
         except Exception as error:
-            if is_conflict(error) or not any(isinstance(e, psycopg.Error) for e in causes(error)):
+            if is_conflict(error) or not (sqlstate(error) or is_unavailable(error)):
                 raise
-            raise IdempotencyError("The response could not be stored or committed.") from error
+            raise _not_committed(error) from error
+        self.outcome = "new"
         return None
 
     def _finish(self, answer: Answer) -> Call | None:
@@ -108,25 +127,63 @@ class Guard:
             self._arguments.request,
             ttl=self._options.ttl,
             wait=self._options.wait,
+            lease=self._options.lease,
             request_body=request_body,
         )
         try:
-            return Claim(*self._transaction.fetch(call))
-        except psycopg.errors.NumericValueOutOfRange as error:
-            raise refusal("body-invalid", "A number in the body is out of range.") from error
-        except psycopg.errors.StatementTooComplex as error:
-            raise refusal("body-invalid", "The body is nested too deeply.") from error
+            return Claim.of(self._transaction.fetch(call))
+        except Exception as error:
+            if sqlstate(error) == READ_ONLY:
+                self._transaction.discard()
+            if problem := claim_problem(error):
+                raise problem from error
+            raise
 
-    def _replay_released_format(self, key: str) -> Answer:
+    def _claim_released_format(self, key: str) -> Claim:
         if self._arguments.released_request_body is not None:
             self._transaction.rollback()
             try:
                 claim = self._claim(key, self._arguments.released_request_body)
                 if claim.outcome == "replay":
-                    return Answer.replay(claim)
+                    return claim
             except KeyReused:
                 pass
         raise refusal("key-reused", "This key was used for another request.")
+
+
+def require_scope(scope: object, key: str | None) -> str:
+    if not isinstance(scope, str):
+        raise TypeError(f"scope must return a str, not {type(scope).__name__}.")
+    if key is not None and scope == "None":
+        raise anonymous_scope(scope)
+    return scope
+
+
+def anonymous_scope(scope: str) -> IdempotencyError:
+    return IdempotencyError(
+        f"The scope {scope!r} was made from a user who is not authenticated, so one client could"
+        " get another's response. Authenticate the request before the guard runs."
+    )
+
+
+def claim_problem(error: Exception) -> Problem | None:
+    """Return the refusal for an error of idem_begin, if it has one of its own."""
+    code = sqlstate(error)
+    if code == "22003":
+        return refusal("body-invalid", "A number in the body is out of range.")
+    if code == "54001":
+        return refusal("body-invalid", "The body is nested too deeply.")
+    return unavailable(error) if code == READ_ONLY else None
+
+
+def _not_committed(error: Exception) -> IdempotencyError:
+    message = "The response could not be stored or committed."
+    if sqlstate(error) == "42501":
+        message += (
+            " A view that changes its role needs version 0.3.0 of idempotency in the database, and"
+            " USAGE for that role on the schema that has the idem_ functions."
+        )
+    return IdempotencyError(message)
 
 
 def unavailable(error: BaseException) -> Problem:
@@ -140,12 +197,21 @@ def transient_problem(error: BaseException) -> Problem | None:
     return unavailable(error) if is_unavailable(error) else None
 
 
-def as_problem(error: Exception) -> Problem | None:
+def as_problem(error: Exception, options: Options | None = None) -> Problem | None:
     """Return the refusal for an exception, or None to leave it to the framework."""
+    problem = _as_problem(error)
+    url = options.documentation_url if options else None
+    is_own = problem and problem.type.startswith("urn:idempotency:")
+    if url and problem and is_own and problem.status in (400, 422):
+        problem.headers["Link"] = f'<{url}>; rel="describedby"; type="text/html"'
+    return problem
+
+
+def _as_problem(error: Exception) -> Problem | None:
     if isinstance(error, Problem):
         return error
     # ID004 is the server's refusal of a COMMIT that the watch could not see coming.
-    ended = any(getattr(cause, "sqlstate", None) == "ID004" for cause in causes(error))
+    ended = any(sqlstate(cause) == "ID004" for cause in causes(error))
     if ended or type(error) in (IdempotencyError, TransactionError):
         logger.error("%s", error, exc_info=error)
         return refusal("failed", "The request failed. Retry it with the same key.")

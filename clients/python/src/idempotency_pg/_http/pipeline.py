@@ -4,15 +4,41 @@ A guarded request then makes as many round trips as a plain transaction. psycopg
 would wait for BEGIN by itself, so this drives libpq's, and leaves the waiting to psycopg.
 """
 
-from typing import Any
+from __future__ import annotations
 
-import psycopg
-from psycopg import generators
-from psycopg.abc import PQGen
-from psycopg.adapt import PyFormat, Transformer
-from psycopg.pq import ExecStatus, TransactionStatus
+import sys
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from .._calls import Call, Row, typed_errors
+
+if TYPE_CHECKING:
+    import psycopg
+    from psycopg.abc import PQGen
+
+
+def serves(driver: object) -> bool:
+    """Whether this short cut can be taken on a driver's connection. It is never needed."""
+    module = sys.modules.get("psycopg")
+    return (
+        module is not None
+        and isinstance(driver, module.BaseConnection)
+        and hasattr(driver, "lock")
+        and _is_supported()
+    )
+
+
+@cache
+def _is_supported() -> bool:
+    """It takes libpq 14, and some members of psycopg that its manual does not promise."""
+    import psycopg
+
+    try:
+        from psycopg.errors import error_from_result  # noqa: F401
+        from psycopg.generators import fetch_many, send  # noqa: F401
+    except ImportError:
+        return False
+    return psycopg.Pipeline.is_supported() and hasattr(psycopg.Connection, "wait")
 
 
 def fetch(db: psycopg.Connection[Any], call: Call, commit: bool) -> Row:
@@ -27,6 +53,10 @@ async def fetch_async(db: psycopg.AsyncConnection[Any], call: Call, commit: bool
 
 def _exchange(db: psycopg.BaseConnection[Any], call: Call, commit: bool) -> PQGen[Row]:
     """Afterwards psycopg sends no BEGIN or COMMIT of its own, since it goes by the status."""
+    from psycopg import errors, generators
+    from psycopg.adapt import PyFormat, Transformer
+    from psycopg.pq import ExecStatus, TransactionStatus
+
     pgconn, adapter = db.pgconn, Transformer(db)
     values = adapter.dump_sequence(call.values, [PyFormat.AUTO] * len(call.values))
     begin = pgconn.transaction_status == TransactionStatus.IDLE and not db.autocommit
@@ -47,7 +77,7 @@ def _exchange(db: psycopg.BaseConnection[Any], call: Call, commit: bool) -> PQGe
     for result in results:
         if result.status == ExecStatus.FATAL_ERROR:
             with typed_errors():
-                raise psycopg.errors.error_from_result(result, encoding=db.info.encoding)
+                raise errors.error_from_result(result, encoding=db.info.encoding)
     adapter.set_pgresult(results[begin])
     [row] = adapter.load_rows(0, 1, tuple)
     return row

@@ -1,40 +1,22 @@
 """What a view does to the guard's transaction."""
 
-import re
-from collections.abc import Iterator
-from typing import Any
-
-import psycopg
-from psycopg.pq import TransactionStatus
-
-from .._errors import TransactionError
-
-_ENDS_TRANSACTION = re.compile(
-    r"\s*(COMMIT|END|ABORT|PREPARE\s+TRANSACTION|ROLLBACK(?!(\s+(WORK|TRANSACTION))?\s+TO\b))\b",
-    re.IGNORECASE,
-)
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """Django and SQLAlchemy both raise their own errors from psycopg's."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__
+from .._errors import TransactionError, causes, sqlstate
+from .statements import ends_transaction
 
 
 def is_conflict(error: BaseException) -> bool:
-    conflicts = (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
-    return any(isinstance(cause, conflicts) for cause in causes(error))
+    """Whether it is a serialization failure or a deadlock."""
+    return any(sqlstate(cause) in ("40001", "40P01") for cause in causes(error))
 
 
 def is_unavailable(error: BaseException) -> bool:
     """Whether the connection could not be made, or was lost."""
+    if code := sqlstate(error):
+        return code.startswith(("08", "57P", "53300"))
     return any(
-        isinstance(cause, psycopg.OperationalError)
-        and (cause.sqlstate or "08").startswith(("08", "57P"))
+        kind.__name__ == "OperationalError" and kind.__module__ in ("psycopg", "psycopg2")
         for cause in causes(error)
+        for kind in type(cause).__mro__
     )
 
 
@@ -47,17 +29,17 @@ class Watch:
         self.ended = False
         self._begun = False
 
-    def before_statement(self, db: psycopg.BaseConnection[Any], sql: object) -> None:
-        # The text catches the statement before it runs. The status catches every other spelling,
-        # after which psycopg would silently begin a transaction that has no key.
-        self.check_status(db)
-        self.ended |= isinstance(sql, str) and _ENDS_TRANSACTION.match(sql) is not None
+    def before_statement(self, in_transaction: bool, sql: str) -> None:
+        # The text catches the statement before it runs. The status catches a call on the driver's
+        # own connection, after which the driver would silently begin a transaction with no key.
+        self.check_status(in_transaction)
+        self.ended |= ends_transaction(sql)
         self.require_not_ended()
 
-    def check_status(self, db: psycopg.BaseConnection[Any]) -> None:
-        idle = db.pgconn.transaction_status == TransactionStatus.IDLE
-        self.ended |= self._begun and idle
-        self._begun |= not idle
+    def check_status(self, in_transaction: bool) -> None:
+        """`in_transaction` is false only if the driver knows the connection to be idle."""
+        self.ended |= self._begun and not in_transaction
+        self._begun |= bool(in_transaction)
 
     def require_not_ended(self) -> None:
         if self.ended:
