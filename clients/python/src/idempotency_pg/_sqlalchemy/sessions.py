@@ -1,0 +1,87 @@
+"""The kinds of session, and the connections that one holds."""
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import sqlalchemy
+from sqlalchemy import Connection, Engine, table, update
+from sqlalchemy.exc import UnboundExecutionError
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+
+from .._errors import TransactionError
+from .connection import require_transactions
+
+if TYPE_CHECKING:
+    # This module needs greenlet, which a synchronous application may lack.
+    from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
+
+AnySession: TypeAlias = "Session | scoped_session[Any] | AsyncSession | async_scoped_session[Any]"
+
+# A session that sends reads to a replica must take the key where it would write.
+_A_WRITE = update(table("keys"))
+
+
+def sync_session_of(session: AnySession) -> Session:
+    """Return the plain Session behind any kind. A scoped session gives the caller's own."""
+    found: Any = session
+    if hasattr(found, "registry"):
+        found = found()
+    found = getattr(found, "sync_session", found)
+    if not isinstance(found, Session):
+        raise TypeError(f"This needs a SQLAlchemy session or a scoped session, not {session!r}.")
+    return found
+
+
+def bind_for_key(session: Session) -> Engine | Connection:
+    try:
+        return session.get_bind(clause=_A_WRITE)
+    except UnboundExecutionError as error:
+        raise TransactionError(
+            "The session has no default engine for the key. Make it with Session(engine)."
+        ) from error
+
+
+def join(session: Session) -> Connection:
+    """Return the connection for the key, in the session's transaction, which it may begin."""
+    bind = bind_for_key(session)
+    if not session.in_transaction():
+        session.begin()
+    if isinstance(bind, Connection) and session.join_transaction_mode != "control_fully":
+        _join_in_savepoint(session, bind)
+    connection = session.connection({"bind": bind})
+    require_transactions(connection)
+    return connection
+
+
+def _join_in_savepoint(session: Session, connection: Connection) -> None:
+    """Tests bind a session to a transaction of their own, which a replay must not roll back."""
+    session.join_transaction_mode = "create_savepoint"
+    root = session.get_transaction()
+    # A session that joined earlier has no savepoint. Its commit sends nothing, and lets it rejoin.
+    if root and not connections_of(root).get(connection, True):
+        expires, session.expire_on_commit = session.expire_on_commit, False
+        session.commit()
+        session.expire_on_commit = expires
+
+
+def connections_of(transaction: SessionTransaction) -> dict[Connection, bool]:
+    """Each connection that a transaction has taken, and whether its commit would be sent there."""
+    return {connection: commits for connection, _, commits, _ in transaction._connections.values()}
+
+
+def has_commit_hooks(session: Session, connection: Connection) -> bool:
+    return bool(session.dispatch.before_commit or connection.dispatch.commit)
+
+
+def _check_private_members() -> None:
+    """The two functions above have no public form, so a change in them is caught at start-up."""
+    try:
+        with Session() as session:
+            connections_of(session.begin())
+            _ = session.dispatch.before_commit, Connection.dispatch.commit
+    except AttributeError as error:
+        raise ImportError(
+            f"This idempotency-pg does not work with SQLAlchemy {sqlalchemy.__version__}."
+        ) from error
+
+
+_check_private_members()
