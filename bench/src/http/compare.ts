@@ -6,7 +6,7 @@ import type pg from "pg";
 import { Client } from "undici";
 import { after, type Caller, CONNECTIONS, type Load, sendFresh } from "../client/load.ts";
 import { expectPayments, type Payment, REQUEST } from "../database.ts";
-import { format, latencyCells, withSpread } from "../output/report.ts";
+import { format, latencyCells, withSpread } from "../output/format.ts";
 import { takeTurns, waitUntil } from "../rounds.ts";
 import type { Sizes } from "../sizes.ts";
 import { median, over } from "../statistics.ts";

@@ -1,6 +1,6 @@
 // A bar chart in SVG: a bar to each median, and a line between its quartiles.
 import { median, quantile } from "../statistics.ts";
-import { format } from "./report.ts";
+import { format } from "./format.ts";
 
 export interface Chart {
   title: string;

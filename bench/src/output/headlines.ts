@@ -1,7 +1,7 @@
 // The README's speed table. Every ratio in it is our speed over the other's, so more is better.
 import { markdownTable } from "markdown-table";
 import { median } from "../statistics.ts";
-import { format } from "./report.ts";
+import { format } from "./format.ts";
 
 const GUARD_TIME = "The guard's own work on a new request, in the server";
 const PAYMENTS = "New payments from Node.js";

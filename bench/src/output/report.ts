@@ -2,6 +2,7 @@
 import { markdownTable } from "markdown-table";
 import { quantile } from "../statistics.ts";
 import type { Chart } from "./chart.ts";
+import { format, withSpread } from "./format.ts";
 import type { Headlines } from "./headlines.ts";
 
 export type Target = [relation: "at most" | "at least" | "above", bound: number];
@@ -26,21 +27,6 @@ export interface Report {
 
 export function joinReports(reports: Report[]): Report {
   return { tables: reports.flatMap(({ tables }) => tables), figures: reports.flatMap(({ figures }) => figures) };
-}
-
-export function format(value: number, decimals = 0): string {
-  return value.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
-}
-
-/** The median, with the lower and upper quartile. */
-export function withSpread(series: number[], decimals = 0): string {
-  if (series.length === 0) return "";
-  const at = (fraction: number): string => format(quantile(series, fraction), decimals);
-  return series.length === 1 ? at(0.5) : `${at(0.5)} (${at(0.25)} to ${at(0.75)})`;
-}
-
-export function latencyCells(milliseconds: number[]): string[] {
-  return [0.5, 0.99].map((fraction) => format(quantile(milliseconds, fraction), 2));
 }
 
 function verdict(series: number[], [relation, bound]: Target): string {

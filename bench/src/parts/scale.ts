@@ -2,7 +2,8 @@
 import type pg from "pg";
 import { besideOldSnapshot, expectCount, selectNumber, settle, withDatabase } from "../database.ts";
 import { type Cost, fill, measureCosts, tableOf } from "../guards.ts";
-import { type Figure, format, type Report, withSpread } from "../output/report.ts";
+import { format, withSpread } from "../output/format.ts";
+import type { Figure, Report } from "../output/report.ts";
 import type { Sizes } from "../sizes.ts";
 import { over } from "../statistics.ts";
 

@@ -1,7 +1,8 @@
 // What each guard costs inside the server, with no network and no disk wait.
 import { expectCount, withDatabase } from "../database.ts";
 import { type Cost, measureCosts, tableOf } from "../guards.ts";
-import { type Figure, type Report, withSpread } from "../output/report.ts";
+import { withSpread } from "../output/format.ts";
+import type { Figure, Report } from "../output/report.ts";
 import type { Sizes } from "../sizes.ts";
 import { over } from "../statistics.ts";
 

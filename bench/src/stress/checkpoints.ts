@@ -2,7 +2,8 @@
 import assert from "node:assert/strict";
 import type pg from "pg";
 import { selectNumber } from "../database.ts";
-import { format, type Report, withSpread } from "../output/report.ts";
+import { format, withSpread } from "../output/format.ts";
+import type { Report } from "../output/report.ts";
 import { secondsOf, takeTurns } from "../rounds.ts";
 import { scaled, SCALES, type Sizes } from "../sizes.ts";
 import { over } from "../statistics.ts";
