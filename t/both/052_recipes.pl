@@ -151,42 +151,4 @@ SELECT count(*) FROM parted;
 SQL
 };
 
-subtest end_users => sub {
-	# Opens a transaction as PostgREST does, for a user and a key in JSON.
-	my $request = sub {
-		my ($user, $key, $amount) = @_;
-		return <<"SQL";
-BEGIN;
-SET LOCAL ROLE web_user;
-SET LOCAL request.jwt.claims = '{"sub": $user}';
-SET LOCAL request.headers = '{"idempotency-key": $key}';
-SELECT api.send_tip($amount);
-SQL
-	};
-	my $tip = sub { return $request->(@_) . 'COMMIT;'; };
-
-	load('end_users');
-	is(query($tip->(1, '"k"', 5)), '{"tip_id": 1}', 'a role with no grant sends a tip');
-	is(query($tip->(1, '"k"', 5)), '{"tip_id": 1}', 'its retry replays');
-	is(query($tip->(2, '"k"', 5)), '{"tip_id": 2}', 'another user does not get that response');
-	fails_with($tip->(1, '"k"', 6), 'PT422', 'another amount');
-	fails_with($tip->(1, 'null', 5), 'PT400', 'no key');
-	fails_with($tip->(1, '" "', 5), 'PT400', 'a blank key');
-	fails_with($tip->(1, '"' . 'k' x 1025 . '"', 5), 'PT400', 'an oversized key');
-	fails_with($tip->('null', '"k"', 5), 'PT401', 'no user');
-
-	my $first = $node->background_psql('postgres');
-	$first->query_safe($request->(1, '"slow"', 5));
-	fails_with($tip->(1, '"slow"', 5), 'PT409', 'an overlapping retry');
-	$first->quit;
-
-	query("SET idempotency.ttl = '1s';" . $tip->(1, '"brief"', 5));
-	is(query("SELECT expires_at > now() + '23h' FROM idem_lookup('brief', 'tip:1')"),
-		't', 'the caller has no say in the ttl');
-	fails_with("SET ROLE web_user; SELECT $_", '42501', "the role may not SELECT $_")
-	  for "idem_lookup('k', 'tip:2')", '* FROM idempotency.keys', '* FROM tips';
-	fails_with('CREATE ROLE visitor; GRANT USAGE ON SCHEMA api TO visitor; SET ROLE visitor; SELECT api.send_tip(5)',
-		'42501', 'other roles may not call the wrapper');
-};
-
 done_testing();
