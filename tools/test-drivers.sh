@@ -1,41 +1,28 @@
 #!/usr/bin/env bash
-# check and test the examples for Node.js, Python, Java, Go and Ruby, and the charge at an outside provider
-# shellcheck source=tools/lib/node.sh
-source "$(dirname "$0")/lib/node.sh"
+# check and test the recipes for Spring Boot, JDBC, Go and Ruby, on both editions; needs Go 1.25
+# shellcheck source=tools/lib/python.sh
+source "$(dirname "$0")/lib/python.sh"
 
-# Debian's modules belong to Debian's Python, which need not be the first on PATH.
-python=/usr/bin/python3
-python_folders=(drivers recipes/provider)
-
-check_python() {
-    local folder
-    progress "flake8 and mypy"
-    for folder in "${python_folders[@]}"; do
-        "$python" -m flake8 --config examples/.flake8 "examples/$folder"
-        "$python" -m mypy --strict --no-error-summary --exclude node_modules "examples/$folder"
-    done
-}
+readonly MIGRATIONS=spring/src/main/resources/db/migration
 
 compile_java() {
-    local sources=(examples/drivers/*.java examples/drivers/test/*.java) report
-    progress "checkstyle and javac"
+    local report
+    progress "checkstyle, javac and Maven"
     # Google's rules are all warnings, which leave the exit status alone.
-    report=$(checkstyle -c /google_checks.xml "${sources[@]}")
+    report=$(checkstyle -c /google_checks.xml jdbc spring/src/main/java)
     [[ $report != *'[WARN]'* ]] || die "$report"
-    javac -Xlint:all -Werror -d "$sandbox/classes" "${sources[@]}"
+    javac -Xlint:all -Werror -d "$sandbox/classes" jdbc/*.java
     export CLASSPATH=$sandbox/classes:/usr/share/java/postgresql.jar
+
+    "$build/run" portable >"$MIGRATIONS/V1__idempotency.sql"
+    quietly mvn --batch-mode --quiet --file spring package
 }
 
-# Debian keeps the sources of Go's libraries in a GOPATH, so nothing is downloaded.
 compile_go() {
-    local go=/usr/lib/go/bin
     progress "gofmt, go vet and go build"
-    mkdir -p "$sandbox/go/src"
-    cp -R examples/drivers "$sandbox/go/src"
-    export GO111MODULE=off GOPATH=$sandbox/go:/usr/share/gocode CGO_ENABLED=0
-    diff /dev/null <("$go/gofmt" -d examples/drivers/*.go examples/drivers/test/*.go)
-    "$go/go" vet drivers drivers/test
-    "$go/go" build -o "$bindir/go-adapter" drivers/test
+    diff /dev/null <(gofmt -d go)
+    CGO_ENABLED=0 go -C go vet ./...
+    CGO_ENABLED=0 go -C go build -o "$bindir/go-adapter" ./adapter
 }
 
 # JDBC can't use a socket file. Any local user can reach a port, so it takes a password.
@@ -47,27 +34,29 @@ start_cluster_on_loopback() {
     PGPORT=$port
     PGPASSWORD=$(psql -XAtc 'SELECT gen_random_uuid()')
     export PGPASSWORD
-    psql -Xq -v ON_ERROR_STOP=1 <<<"ALTER ROLE postgres PASSWORD '$PGPASSWORD'"
+    psql -Xq -v ON_ERROR_STOP=1 <<<"CREATE ROLE app LOGIN CREATEDB PASSWORD '$PGPASSWORD'"
+    export PGUSER=app
 }
 
-need_packages python3-psycopg python3-flake8 python3-mypy \
-    default-jdk-headless libpostgresql-jdbc-java checkstyle \
-    golang-go golang-github-jackc-pgx-v4-dev ruby-activerecord ruby-pg rubocop
+command -v go >/dev/null || die "the Go recipe needs Go 1.25 or later on PATH."
+command -v mvn >/dev/null || need_packages maven
+need_packages default-jdk-headless libpostgresql-jdbc-java checkstyle ruby-activerecord ruby-pg rubocop
 build_extension
-install_node_package examples/drivers
+need_python
+check_python examples/drivers
 
-check_typescript examples/drivers
-check_python
+cd examples/drivers || exit
 compile_java
 compile_go
 progress rubocop
-rubocop --cache false --format quiet examples/drivers
+rubocop --cache false --format quiet
 
 start_cluster_on_loopback
-psql -Xqc 'CREATE EXTENSION idempotency'
-for folder in "${python_folders[@]}"; do
-    progress "testing examples/$folder"
-    cd "$build/examples/$folder" || exit
-    psql -Xq -v ON_ERROR_STOP=1 -f schema.sql
-    "$python" -m unittest --verbose
-done
+createdb c
+createdb portable
+psql -Xq -v ON_ERROR_STOP=1 -d c -c 'CREATE EXTENSION idempotency' -f "$MIGRATIONS/V2__payments.sql"
+
+progress "testing the C edition"
+PGDATABASE=c SPRING_FLYWAY_ENABLED=false "$python" -m pytest -q --tb short
+progress "testing the portable edition, which Flyway installs"
+PGDATABASE=portable SPRING_FLYWAY_ENABLED=true "$python" -m pytest -q --tb short

@@ -1,4 +1,4 @@
-// Puts pay.go at the command of test_drivers.py.
+// Puts pay.go at the command of test_drivers.py. Given an address, it serves handler.go there.
 package main
 
 import (
@@ -8,22 +8,23 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net/http"
 	"os"
 	"strconv"
 	"strings"
 	"time"
 
-	"drivers"
+	"payments"
 
-	"github.com/jackc/pgx/v4"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-func pay(ctx context.Context, db *pgx.Conn, user, key, digits string) (string, error) {
+func pay(ctx context.Context, db *pgxpool.Pool, user, key, digits string) (string, error) {
 	amount, err := strconv.ParseInt(digits, 10, 64)
 	if err != nil {
 		return "", err
 	}
-	answer, err := drivers.Pay(ctx, db, user, key, amount)
+	answer, err := payments.Pay(ctx, db, user, key, amount)
 	if err != nil {
 		return "", err
 	}
@@ -31,7 +32,7 @@ func pay(ctx context.Context, db *pgx.Conn, user, key, digits string) (string, e
 	return answer.Outcome + "\t" + string(response), err
 }
 
-func obey(ctx context.Context, db *pgx.Conn, words []string) (reply string, err error) {
+func obey(ctx context.Context, db *pgxpool.Pool, words []string) (reply string, err error) {
 	switch words[0] {
 	case "pay":
 		return pay(ctx, db, words[1], words[2], words[3])
@@ -48,9 +49,13 @@ func obey(ctx context.Context, db *pgx.Conn, words []string) (reply string, err 
 
 func main() {
 	ctx := context.Background()
-	db, err := pgx.Connect(ctx, "")
+	db, err := pgxpool.New(ctx, "")
 	if err != nil {
 		log.Fatal(err)
+	}
+	if len(os.Args) > 1 {
+		userOf := func(r *http.Request) string { return r.Header.Get("X-User") }
+		log.Fatal(http.ListenAndServe(os.Args[1], payments.Handler(db, userOf)))
 	}
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		reply, err := obey(ctx, db, strings.Split(lines.Text(), "\t"))

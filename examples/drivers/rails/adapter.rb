@@ -3,7 +3,7 @@
 # Puts pay.rb at the command of test_drivers.py.
 require 'active_record'
 require 'active_support/json'
-require_relative '../pay'
+require_relative 'pay'
 
 def misuse(command)
   case command

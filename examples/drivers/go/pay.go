@@ -1,11 +1,11 @@
-// Package drivers shows a guarded payment with pgx.
-package drivers
+// Package payments shows a guarded payment with pgx.
+package payments
 
 import (
 	"context"
 	"errors"
 
-	"github.com/jackc/pgx/v4"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // Answer has the outcome (new, replay, in_progress or mismatch) and the response.
@@ -15,7 +15,7 @@ type Answer struct {
 }
 
 // Pay makes a payment unless the key is known.
-func Pay(ctx context.Context, db *pgx.Conn, user, key string, amount int64) (Answer, error) {
+func Pay(ctx context.Context, db *pgxpool.Pool, user, key string, amount int64) (Answer, error) {
 	tx, err := db.Begin(ctx)
 	if err != nil {
 		return Answer{}, err
