@@ -1,68 +1,54 @@
 #!/usr/bin/env bash
-# test the upgrade from release 0.1.0, and pg_upgrade from PostgreSQL 16 to 18 or between two given
+# test the upgrades from every release, and pg_upgrade from PostgreSQL 16 to 18 or between two given
 # shellcheck source=tools/lib/suites.sh
 source "$(dirname "$0")/lib/suites.sh"
 # shellcheck source=tools/lib/conda.sh
 source "$root/tools/lib/conda.sh"
+# shellcheck source=tools/lib/releases.sh
+source "$root/tools/lib/releases.sh"
 
-readonly OLD_RELEASE=0.1.0 OLD_COMMIT=3c0ce3467d07f2f1b6a60376d544cb759b32cb32
+# Each test runs in a subshell, and so has a sandbox of its own.
+test_old_releases() (
+    local release
+    has_history || return 0
+    need_postgres
+    need_tap_modules
+    make_sandbox
+    install_postgres
+    export TESTDIR=$build IDEM_RELEASES=$sandbox/releases IDEM_DESTDIR=$sandbox/pg IDEM_OLD_RELEASE
+    stage_releases
+    stage_packages
 
-# stage_release NAME SOURCE_FOLDER: the files that a package of it would install.
-stage_release() {
-    quietly make -C "$2" -j "$(getconf _NPROCESSORS_ONLN)" install DESTDIR="$IDEM_RELEASES/$1" \
-        CC="$(compiler_for_postgres)"
-}
+    for release in "${RELEASES[@]}"; do
+        IDEM_OLD_RELEASE=${release%=*}
+        progress "upgrading from release $IDEM_OLD_RELEASE"
+        remove_extension
+        run_suites c t/upgrade/063_old_release.pl
+        # The first release had neither the portable edition nor the packages.
+        [[ $IDEM_OLD_RELEASE != 0.1.0 ]] || continue
+        run_suites c t/upgrade/065_rolling_packages.pl
+        remove_extension
+        run_suites portable t/upgrade/064_portable_release.pl t/upgrade/065_rolling_packages.pl
+    done
+    report_skips
+)
 
-stage_releases() {
-    export IDEM_RELEASES=$sandbox/releases IDEM_DESTDIR=$sandbox/pg
-    progress "building release $OLD_RELEASE"
-    mkdir "$sandbox/old"
-    git -C "$root" archive "$OLD_COMMIT" | tar -C "$sandbox/old" -xf -
-    stage_release old "$sandbox/old"
-    stage_release new "$build"
-    # The test starts from an installation that has none of today's files.
-    find "$sandbox/pg" -type f -name 'idempotency*' -delete
-}
-
-# The old installation goes beside the new one, which stays the current one.
-install_old_major() {
+# run_tests calls this. The old installation goes beside the new one, which stays the current one.
+prepare_installation() {
     local PG_CONFIG bindir PATH=$PATH
     need_conda_postgres "$old_major"
     install_extension
     export IDEM_OLD_BINDIR=$bindir
 }
 
-# run_tests calls this.
-prepare_installation() {
-    "$preparation"
-}
-
-# Each test runs in a subshell, and so has a sandbox of its own.
-test_old_release() (
-    if [[ ! -e $root/.git ]]; then
-        progress "skipping the upgrade from $OLD_RELEASE: it is built from git's history, and this is no clone"
-        return
-    fi
-    need_packages git
-    if [[ $(git -C "$root" rev-parse --is-shallow-repository) == true ]] &&
-        ! git -C "$root" cat-file -e "$OLD_COMMIT" 2>/dev/null; then
-        progress "skipping the upgrade from $OLD_RELEASE: this shallow clone lacks it. Run: git fetch --unshallow"
-        return
-    fi
-    preparation=stage_releases
-    add_test t/upgrade/063_old_release.pl
-    run_tests
-)
-
 test_pg_upgrade() (
-    preparation=install_old_major
     add_test t/c/037_upgrade.pl
     need_conda_postgres "$new_major"
     run_tests
 )
 
 if [[ $* == release ]]; then
-    test_old_release
+    test_old_releases
     exit
 fi
 
@@ -71,5 +57,5 @@ old_major=${1-16} new_major=${2-18}
 [[ $old_major =~ ^[0-9]+$ && $new_major =~ ^[0-9]+$ && $old_major -lt $new_major ]] ||
     die "expected two major versions, the older first, but got: $*"
 
-(($# > 0)) || test_old_release
+(($# > 0)) || test_old_releases
 test_pg_upgrade

@@ -13,61 +13,54 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  # The official image comes with the PostgreSQL project's packages, and ./run installs the rest.
-  major:
-    name: PostgreSQL ${{ matrix.major }}
+  list:
+    name: List the stages
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 5
+    outputs:
+      stages: ${{ steps.list.outputs.stages }}
+    steps:
+      - uses: actions/checkout@v5
+      - id: list
+        run: echo "stages=$(.ci/run --list | jq --raw-input . | jq --slurp --compact-output .)" >>"$GITHUB_OUTPUT"
+
+  stage:
+    name: ${{ matrix.stage }}
+    needs: list
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        major: [15, 16, 17, 18]
+        stage: ${{ fromJSON(needs.list.outputs.stages) }}
     container:
-      image: postgres:${{ matrix.major }}-bookworm
+      image: node:20-bookworm
       # The crash tests leave orphans, which something has to reap.
       options: --init
     steps:
-      - name: Install git
-        run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git
       - uses: actions/checkout@v5
         with:
-          # The upgrade tests build the previous release from the history.
+          # The upgrade tests build the earlier releases from the history.
           fetch-depth: 0
       - run: git config --system --add safe.directory "$GITHUB_WORKSPACE"
-      - run: ./run demo
-      - run: ./run demo --portable
-      - run: ./run test
-      - uses: actions/upload-artifact@v4
-        if: failure()
-        with:
-          name: test-output-${{ matrix.major }}
-          path: test-output
-
-  # The linters, the sanitizers, pg_upgrade, the packages and the examples, on Debian's PostgreSQL.
-  all:
-    name: All checks
-    runs-on: ubuntu-24.04
-    timeout-minutes: 120
-    container:
-      image: node:20-bookworm
-      options: --init
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          fetch-depth: 0
-      - run: git config --system --add safe.directory "$GITHUB_WORKSPACE"
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
         with:
           init-shell: none
           # The tests run as the user nobody, who cannot read root's home.
           micromamba-binary-path: /usr/local/bin/micromamba
           micromamba-root-path: /var/cache/micromamba
-      - run: .ci/run
-      - uses: actions/upload-artifact@v4
+      - uses: actions/setup-go@v6
+        if: matrix.stage == 'recipes'
+        with:
+          go-version-file: examples/drivers/go/go.mod
+          cache: false
+      - run: .ci/run ${{ matrix.stage }}
+      - uses: actions/upload-artifact@v7
         if: failure()
         with:
-          name: test-output-all
+          name: test-output-${{ matrix.stage }}
           path: test-output
+          if-no-files-found: ignore
 
   image:
     name: Docker image for PostgreSQL ${{ matrix.major }}
@@ -79,7 +72,7 @@ jobs:
         major: [15, 16, 17, 18]
     steps:
       - uses: actions/checkout@v5
-      - run: docker build --build-arg PG_MAJOR=${{ matrix.major }} --tag postgres-idempotency .
+      - run: docker build --build-arg PG_TAG=${{ matrix.major }} --tag postgres-idempotency .
       - name: Spend a key in the image
         run: |
           docker run --detach --name db --env POSTGRES_HOST_AUTH_METHOD=trust postgres-idempotency

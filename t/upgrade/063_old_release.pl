@@ -1,5 +1,5 @@
-# An upgrade from the real 0.1.0, under load. It swaps the files of the installation, so it runs
-# only under ./run upgrade, which gives it one of its own and both releases to copy into it.
+# An upgrade of the C edition from an earlier release, under load. It swaps the files of the
+# installation, so ./run upgrade gives it one of its own.
 use strict;
 use warnings;
 
@@ -11,21 +11,22 @@ use IdemTest qw(start_node create_payments wait_for);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $releases = $ENV{IDEM_RELEASES} or plan skip_all => 'it needs the build of 0.1.0 that ./run upgrade makes';
+my $releases = $ENV{IDEM_RELEASES} or die 'this test runs under ./run upgrade';
+my $old_release = $ENV{IDEM_OLD_RELEASE};
 
 # As a package manager does it: a process keeps the file that it has loaded.
 sub install_release
 {
 	my ($release) = @_;
-	return system_or_bail(qw(cp -R --remove-destination), "$releases/$release/.", $ENV{IDEM_DESTDIR});
+	return system_or_bail(qw(cp -R --remove-destination), "$releases/$release/staged/.", $ENV{IDEM_DESTDIR});
 }
 
 my $VERSION = "SELECT extversion FROM pg_extension WHERE extname = 'idempotency'";
 my $UPDATE = 'ALTER EXTENSION idempotency UPDATE';
 
-install_release('old');
+install_release($old_release);
 my $node = start_node('old', conf => 'idempotency.purge_interval = 1s');
-is($node->safe_psql('postgres', $VERSION), '0.1.0', 'the old release is installed');
+is($node->safe_psql('postgres', $VERSION), $old_release, 'the old release is installed');
 create_roles($node);
 create_payments($node);
 
@@ -81,7 +82,7 @@ $clients->await(new => 30);
 install_release('new');
 my $new = IdemConnection->new($node->connstr('postgres'));
 
-is($new->query($VERSION), '0.1.0', 'the files are swapped, and the catalog is still the old one');
+is($new->query($VERSION), $old_release, 'the files are swapped, and the catalog is still the old one');
 is($old->rows_or_error($UPDATE), '42883', 'a session that has the old library cannot update the extension');
 check_shop($node, 'swapped', 'after the swap');
 
@@ -143,10 +144,11 @@ $node->safe_psql($_, $UPDATE) for qw(postgres updated restarted);
 $clients->await(new => 100);
 $clients->stop_and_check($node, qw(lost 57P01));
 
-isnt($new->query($VERSION), '0.1.0', 'the extension is updated');
+isnt($new->query($VERSION), $old_release, 'the extension is updated');
 check_shop($node, 'updated', 'after the update');
 check_side_by_side('after the update');
-is($old->rows_or_error('SELECT idem_health()'), '42883', 'an old session must reconnect to call a new function');
+is($old->rows_or_error(q(SELECT idem_insert('k', 'payments', '{}'))),
+	'42883', 'an old session must reconnect to call a new function');
 
 my $token = $old->query("SELECT token FROM idem_begin('left', lease => '1us')");
 is($new->query("SELECT outcome, attempt FROM idem_recover('left')"), 'new|2', "a new session recovers an old one's key");

@@ -21,8 +21,9 @@ readonly TEST_FILES=('sql/*.sql' 'sql/c/*.sql' 'specs/*.spec' 'specs/c/*.spec' '
 # add_test PATH. The folder of its edition may be left out, as in t/001_race.pl.
 add_test() {
     local file=$1
+    [[ $file != t/upgrade/* && $file != t/063_* ]] || die "./run upgrade release runs $file"
     [[ -f $root/$file ]] || file=$(cd "$root" && compgen -G "${1%%/*}/*/${1#*/}") || die "no such test: $1"
-    [[ $file =~ ^(sql/(c/)?[^/]+\.sql|specs/(c/)?[^/]+\.spec|t/(both|c|portable|citus|upgrade)/[^/]+\.pl)$ ]] ||
+    [[ $file =~ ^(sql/(c/)?[^/]+\.sql|specs/(c/)?[^/]+\.spec|t/(both|c|portable|citus)/[^/]+\.pl)$ ]] ||
         die "not a test: $1"
     tests+=("$file")
 }

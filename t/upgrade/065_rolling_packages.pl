@@ -1,0 +1,127 @@
+# A rolling deployment in the order of docs/operations.md: the released packages and today's share
+# one database, before its upgrade and after it.
+use strict;
+use warnings;
+
+use File::Copy qw(copy);
+use HTTP::Tiny;
+use IdemTest qw(start_node create_payments);
+use IPC::Run;
+use PostgreSQL::Test::Utils;
+use Test::More;
+use Time::HiRes qw(sleep);
+
+my $releases = $ENV{IDEM_RELEASES} or die 'this test runs under ./run upgrade';
+my $old_release = $ENV{IDEM_OLD_RELEASE};
+my ($new_release) = slurp_file('idempotency.control') =~ /^default_version = '(.*)'$/m;
+my $is_portable = $ENV{IDEM_EDITION} eq 'portable';
+
+my $node = start_node('rolling', edition => 'none', conf => 'max_connections = 40');
+my $http = HTTP::Tiny->new(timeout => $PostgreSQL::Test::Utils::timeout_default, http_proxy => undef, proxy => undef);
+my (%urls, @processes);
+
+END { $_->kill_kill for @processes; }
+
+sub as_owner { return $node->safe_psql('postgres', "SET ROLE keeper;\n$_[0]"); }
+
+sub installed_version
+{
+	return as_owner(
+		$is_portable
+		? 'SELECT idempotency.portable_version()'
+		: "SELECT extversion FROM pg_extension WHERE extname = 'idempotency'");
+}
+
+sub start_service
+{
+	my ($language, $age) = @_;
+	my $folder = "$releases/" . ($age eq 'old' ? $old_release : 'new');
+	my $port = PostgreSQL::Test::Cluster::get_free_port();
+	my $log = "$PostgreSQL::Test::Utils::log_path/rolling_${age}_$language.log";
+	my %commands = (node => [ 'node', "$folder/service.mjs" ], python => [ $ENV{IDEM_PYTHON}, "$folder/service.py" ]);
+
+	copy("t/upgrade/services/$_", $folder) or die "could not copy $_: $!" for qw(service.mjs service.py);
+	local @ENV{qw(PGHOST PGPORT PGUSER PGDATABASE PYTHONPATH)} =
+	  ($node->host, $node->port, 'keeper', 'postgres', "$folder/python");
+	push @processes, IPC::Run::start([ @{ $commands{$language} }, $port ], '<', '/dev/null', '&>', $log);
+
+	my $url = $urls{"$age $language"} = "http://127.0.0.1:$port";
+	for (1 .. 10 * $PostgreSQL::Test::Utils::timeout_default)
+	{
+		return if $http->get($url)->{status} == 404;
+		sleep 0.1;
+	}
+	die "the $age $language service did not start: " . slurp_file($log);
+}
+
+sub post
+{
+	my ($service, $path, %options) = @_;
+	return $http->post($urls{$service} . $path, { content => '', %options });
+}
+
+sub order
+{
+	my ($service, $key, $payload) = @_;
+	my $response = post(
+		$service, '/orders',
+		headers => { 'Idempotency-Key' => $key, 'Content-Type' => 'application/json' },
+		content => '{"key": "' . ($payload // $key) . '"}');
+
+	return "$response->{status} " . ($response->{headers}{'idempotent-replayed'} // 'false') . " $response->{content}";
+}
+
+my (%first_answers, @keys);
+
+# Each service starts work that its twin of the other release repeats or completes.
+sub check_services
+{
+	my ($step) = @_;
+
+	for my $service (sort keys %urls)
+	{
+		my $twin = $service =~ s/^(old|new)/$1 eq 'old' ? 'new' : 'old'/er;
+		my $key = "$step-$service" =~ tr/ /-/r;
+
+		push @keys, $key, "once-$key", "leased-$key";
+		like($first_answers{$key} = order($service, $key), qr/^201 false \{"id":/, "$step: $service takes an order");
+		like(order($twin, $key, 'other'), qr/^422 /, "$step: $twin refuses another request with its key");
+		is(post($_, "/once/once-$key")->{status}, 200, "$step: $_ runs a job") for $service, $twin;
+		is(post($service, "/leased/leased-$key?fail")->{status}, 500, "$step: $service leaves a checkpoint");
+		is(post($_, "/leased/leased-$key")->{content}, '{"failed":true}', "$step: $_ ends with it") for $twin, $service;
+	}
+	for my $service (sort keys %urls)
+	{
+		is_deeply(
+			{ map { $_ => order($service, $_) } keys %first_answers },
+			{ map { $_ => $first_answers{$_} =~ s/false/true/r } keys %first_answers },
+			"$step: $service replays every order so far");
+	}
+	is(as_owner('SELECT key FROM payments ORDER BY key'), join("\n", sort @keys), "$step: each key has paid once");
+	return;
+}
+
+$node->safe_psql('postgres', 'CREATE ROLE keeper LOGIN; ALTER DATABASE postgres OWNER TO keeper');
+as_owner($is_portable ? "\\i $releases/$old_release/portable.sql" : "CREATE EXTENSION idempotency VERSION '$old_release'");
+{
+	local $ENV{PGOPTIONS} = '-c role=keeper';
+	create_payments($node);
+}
+for my $language (qw(node python))
+{
+	start_service($language, $_) for qw(old new);
+}
+
+check_services('before');
+is(installed_version(), $old_release, 'the new packages have worked on the old database');
+
+$is_portable ? post('new node', '/install') : as_owner('ALTER EXTENSION idempotency UPDATE');
+is(installed_version(), $new_release, 'the database is upgraded');
+check_services('after');
+
+is(post("new $_", '/install')->{status}, 200, "the new $_ package can install again") for qw(node python);
+is(post("old $_", '/install')->{status}, $is_portable ? 500 : 200, "the old $_ package's install is as the manual warns")
+  for qw(node python);
+is(installed_version(), $new_release, 'and changes nothing');
+
+done_testing();
