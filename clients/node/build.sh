@@ -7,6 +7,7 @@ cd "$(dirname "$0")"
 ../../run portable | node --print \
     '"export const PORTABLE_SQL: string = " + JSON.stringify(require("fs").readFileSync(0, "utf8")) + ";"' \
     >src/portable.generated.ts
+sed -n "s/^default_version = \(.*\)/export const PORTABLE_VERSION = \1;/p" ../../idempotency.control >>src/portable.generated.ts
 cp ../../LICENSE .
 
 rm -rf dist

@@ -1,11 +1,17 @@
 // What the core needs from a driver, and the two ways in which a driver can provide it.
+import type pg from "pg";
 import type { Gate } from "./gate.ts";
 
 /** Every parameter and column is text or bytea, so that no driver or type parser converts one. */
 export interface Statement {
   text: string;
   values: (string | Buffer | null)[];
+  /** A PostgreSQL interval: how long the statement may wait for another attempt. */
+  wait?: string;
 }
+
+export const ISOLATION_LEVELS = ["read committed", "repeatable read", "serializable"] as const;
+export type Isolation = (typeof ISOLATION_LEVELS)[number];
 
 export type Row = Record<string, string | null>;
 
@@ -16,7 +22,13 @@ export interface Database<Db> {
 
 /** Each method that takes a statement returns its first row. */
 export interface Connection<Db> {
-  begin(first?: Statement): Promise<Row | undefined>;
+  /** The connection of node-postgres underneath, which a joining pool can use. */
+  client?: pg.ClientBase;
+  /** Whether `release(true)` closes the connection, whatever it is doing. */
+  closable?: boolean;
+  /** Whether the connection is in a transaction of the caller's, which our COMMIT must never end. */
+  borrowed?: boolean;
+  begin(first?: Statement, isolation?: Isolation): Promise<Row | undefined>;
   /** Without `begin`, a single statement may be run, and it commits by itself. */
   run(statement: Statement): Promise<Row | undefined>;
   /** Commits only if the statement succeeds. */
@@ -39,7 +51,7 @@ export function plain(text: string): Statement {
  */
 export function sqlControl(send: (statements: Statement[]) => Promise<Row | undefined>): Control {
   return {
-    begin: (first) => send(first ? [plain("BEGIN"), first] : [plain("BEGIN")]),
+    begin: (first, isolation) => send([plain(isolation ? `BEGIN ISOLATION LEVEL ${isolation}` : "BEGIN"), ...(first ? [first] : [])]),
     run: (statement) => send([statement]),
     commit: (last) => send([last, plain("COMMIT")]),
     rollback: async () => void (await send([plain("ROLLBACK")])),
@@ -50,8 +62,9 @@ export function sqlControl(send: (statements: Statement[]) => Promise<Row | unde
 export function heldControl(held: Held<unknown>, { run, commit }: Pick<Control, "run" | "commit">): Omit<Connection<never>, "expose"> {
   let begun = false;
   return {
-    async begin(first) {
+    async begin(first, isolation) {
       begun = true;
+      if (isolation) await run(plain(`SET TRANSACTION ISOLATION LEVEL ${isolation}`));
       return first && run(first);
     },
     run: (statement) => (begun ? run(statement) : commit(statement)),
@@ -114,15 +127,4 @@ export function hold<T>(lend: (callback: (value: T) => Promise<void>) => Promise
     }));
     ended.catch((error: Error) => (held ? (held.lost = true) : reject(error)));
   });
-}
-
-/** A migration may pass its own transaction to `install`, but our COMMIT must never end it. */
-export function outsideTransactions<Db>(inTransaction: boolean | undefined, connection: Connection<Db>): Connection<Db> {
-  if (!inTransaction) return connection;
-  return {
-    ...connection,
-    begin() {
-      throw new TypeError("the guard opens its own transaction, so give it the database and not a transaction");
-    },
-  };
 }

@@ -1,19 +1,39 @@
 // Every statement of the guarded work passes a gate, which keeps it inside the key's transaction.
 import { sqlstate, TransactionMisuse } from "../errors.ts";
+import { apart } from "./context.ts";
 import { transactionEnd } from "./transaction-end.ts";
 
+/** The second half passes over a set_config that plainly names another setting. */
+const MAY_SET_ROLE = /\bset\s+(?:local\s+|session\s+)?"?role\b|\bset_config\s*\((?!\s*'\w*\.)/i;
+
 export class Gate {
-  /** Set once the work has tried to end the transaction, even if it caught the refusal. */
+  /** Set once the work has broken a rule of the transaction, even if it caught the refusal. */
   misuse?: TransactionMisuse;
   /** The last error from PostgreSQL, apart from those that only say that an earlier one happened. */
   lastError?: unknown;
+  /** Whether any statement has passed. */
+  used = false;
+  /** Whether a statement may have changed the role. A wrong guess costs only round trips. */
+  mayHaveSetRole = false;
+  mayHaveSetReadOnly = false;
+  /** Hears of each statement on the `db` that the work was given. */
+  onStatement?: (sql: string) => void;
   private closed = false;
 
-  /** Returns the error with which to refuse the statement, if it must not be sent. */
+  /** For a statement on `db`. Returns the error with which to refuse it, if it must not be sent. */
   refusal(sql: string): TransactionMisuse | undefined {
     if (this.closed) {
       return new TransactionMisuse("the query was refused, because the guarded work has already returned or thrown");
     }
+    this.onStatement?.(sql);
+    return this.inspect(sql);
+  }
+
+  /** The same for any statement, of which those from a joining pool may come until the response is complete. */
+  inspect(sql: string): TransactionMisuse | undefined {
+    this.used = true;
+    this.mayHaveSetRole ||= MAY_SET_ROLE.test(sql);
+    this.mayHaveSetReadOnly ||= /read[\s_]only/i.test(sql);
     const command = transactionEnd(sql);
     if (command) {
       this.misuse ??= new TransactionMisuse(
@@ -31,8 +51,13 @@ export class Gate {
   async pass<T>(sql: string, send: () => PromiseLike<T>): Promise<T> {
     const refusal = this.refusal(sql);
     if (refusal) throw refusal;
+    return this.send(send);
+  }
+
+  /** On the key's own connection, a statement must neither join again nor count as a stray one. */
+  async send<T>(send: () => PromiseLike<T>): Promise<T> {
     try {
-      return await send();
+      return await apart(send);
     } catch (error) {
       this.noteError(error);
       throw error;

@@ -25,6 +25,7 @@ export function idemBegin({ key, scope, request, requestBody, ttl, wait, lease }
       FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::text::interval, $5::text::interval,
       $6::text::interval, $7::bytea, NULL)`,
     values: [key, request, scope, ttl ?? null, wait ?? null, lease ?? null, requestBody ?? null],
+    wait,
   };
 }
 

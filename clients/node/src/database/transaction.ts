@@ -3,22 +3,55 @@ import {
   DatabaseUnavailable, IdempotencyError, isConflict, messageOf, sqlstate, SwallowedError, TransactionMisuse, typedError,
 } from "../errors.ts";
 import { type Connection, type Database, plain, type Row, type Statement } from "./connection.ts";
+import { apart, type KeyTransaction, Work } from "./context.ts";
 import { Gate } from "./gate.ts";
+import { FIND_INSTALLATION, type Installation, qualified, setRole } from "./installation.ts";
+import { checkTransactionSettings, type TransactionOptions } from "./settings.ts";
+import { atLeastMs, within } from "./time-limit.ts";
+
+export { checkTransactionSettings, type TransactionOptions, type TransactionSettings } from "./settings.ts";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
-/** The SQLSTATEs of a lost connection, of too many connections and of a server that stops or starts. */
-const UNAVAILABLE = /^(?:08|53300|57P)/;
+/** The SQLSTATEs of a lost connection, of too many connections, of a server that stops or starts, and of a standby. */
+const UNAVAILABLE = /^(?:08|53300|57P|25006)/;
+const READ_ONLY = "25006";
+/** No such function, and no such schema. */
+const MISSING = /^(?:42883|3F000)/;
 
-/** Runs `body`, and rolls back unless it has committed. */
-export async function transact<Db, T>(
+const LEAVE_STANDBY = plain(`SELECT pg_catalog.pg_terminate_backend(pg_catalog.pg_backend_pid())::text
+  WHERE pg_catalog.current_setting('transaction_read_only') = 'on'`);
+
+const installations = new WeakMap<object, Installation>();
+
+/** Runs `body`, and rolls back unless it has committed. It never joins a transaction that is under way. */
+export function transact<Db, T>(
   database: Database<Db>,
-  timeoutMs: number | undefined,
+  given: TransactionOptions | number | undefined,
   body: (transaction: Transaction<Db>) => Promise<T>,
 ): Promise<T> {
-  timeoutMs ??= DEFAULT_TIMEOUT_MS;
-  const transaction = new Transaction(await connect(database, timeoutMs), timeoutMs);
+  const options = typeof given === "object" ? given : { timeoutMs: given };
+  return apart(async () => {
+    checkTransactionSettings(options);
+    if (!installations.has(database)) {
+      const { schema, role } = (await borrow(database, options, (lookup) => lookup.alone(FIND_INSTALLATION)))!;
+      if (schema) installations.set(database, { schema, role: role! });
+    }
+    return borrow(database, options, body);
+  });
+}
+
+async function borrow<Db, T>(
+  database: Database<Db>,
+  options: TransactionOptions,
+  body: (transaction: Transaction<Db>) => Promise<T>,
+): Promise<T> {
+  const connection = await connect(database, options.timeoutMs ?? DEFAULT_TIMEOUT_MS);
+  if (connection.borrowed) {
+    connection.release(false);
+    throw new TypeError("the guard opens its own transaction, so give it the database and not a transaction");
+  }
+  const transaction = new Transaction(database, connection, options);
   try {
     return await body(transaction);
   } finally {
@@ -42,92 +75,169 @@ function unavailable(cause: unknown): DatabaseUnavailable {
   return new DatabaseUnavailable(`the database is unavailable: ${messageOf(cause)}`, { cause });
 }
 
-function within<T>(timeoutMs: number, promise: Promise<T>, onTimeout: () => Error): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(onTimeout()), Math.min(timeoutMs, LONGEST_TIMER_MS));
-    void promise.then(resolve, reject).finally(() => clearTimeout(timer));
-  });
-}
-
 export class Transaction<Db> {
   private readonly gate = new Gate();
+  private readonly timeoutMs: number;
+  private readonly installation: Installation | undefined;
   private open = false;
-  private timedOut = false;
+  private committed = false;
+  /** What ran out of time: the user's code, or a statement of ours. */
+  private late?: "work" | "statement";
+  private onStandby = false;
+  private announceEnd?: (committed: boolean) => void;
 
-  constructor(private readonly connection: Connection<Db>, private readonly timeoutMs: number) {}
+  constructor(
+    private readonly database: Database<Db>,
+    private readonly connection: Connection<Db>,
+    private readonly options: TransactionOptions,
+  ) {
+    this.timeoutMs = options.timeoutMs ?? DEFAULT_TIMEOUT_MS;
+    this.installation = installations.get(database);
+  }
 
-  async begin(first?: Statement): Promise<Row | undefined> {
-    // A connection that refuses by throwing at once belongs to the caller's transaction.
-    const beginning = this.connection.begin(first);
+  /** Whether the work has run any statement in this transaction. */
+  get used(): boolean {
+    return this.gate.used;
+  }
+
+  begin(first?: Statement): Promise<Row | undefined> {
     this.open = true;
-    try {
-      return await beginning;
-    } catch (error) {
-      const code = sqlstate(error);
-      if (code === "42883") {
-        const hint = "run install() from idempotency-pg on this database, or put their schema on the search_path";
-        throw new IdempotencyError(`the SQL functions are missing: ${hint}`, { cause: error });
-      }
-      throw code === undefined || UNAVAILABLE.test(code) ? unavailable(error) : typedError(error);
-    }
+    return this.start(this.connection.begin(first && qualified(first, this.installation), this.options.isolation), first);
+  }
+
+  /** In place of `begin`: runs one statement, which commits by itself. */
+  alone(statement: Statement): Promise<Row | undefined> {
+    return this.start(this.connection.run(qualified(statement, this.installation)), statement);
   }
 
   /**
    * Runs the user's code, once for each transaction. `complete` makes the result from what that code
-   * returned. It shares the time limit, but the code's queries are refused by then.
+   * returned. It shares the time limit. By then `db` refuses queries, but a joining pool still joins.
    */
   async work<T, U>(code: (db: Db) => T | PromiseLike<T>, complete: (value: T) => U | Promise<U>): Promise<U> {
     const { gate } = this;
+    const committed = new Promise<boolean>((resolve) => (this.announceEnd = resolve));
+    const shared: KeyTransaction = { gate, client: this.connection.client, committed };
+    const work = new Work(this.options, shared);
+    const assertNoMisuse = (): void => {
+      const misuse = gate.misuse ?? work.refused;
+      if (misuse) throw misuse;
+    };
     let returned = false;
-    const run = async (): Promise<U> => {
-      const value = await code(await this.connection.expose(gate));
+    const run = async (db: Db): Promise<U> => {
+      const value = await code(db);
       returned = true;
       gate.close();
-      if (gate.misuse) throw gate.misuse;
-      return complete(value);
+      assertNoMisuse();
+      const result = await complete(value);
+      await shared.joined?.drain();
+      work.running = false;
+      assertNoMisuse();
+      return result;
     };
     try {
-      return await within(this.timeoutMs, run(), () => this.timeOut(returned));
+      const running = Promise.resolve(this.connection.expose(gate)).then((db) => work.run(() => run(db)));
+      return await within(this.timeoutMs, running, () => this.timeOut(returned, shared.joined?.blocked));
     } catch (error) {
       gate.close();
-      if (gate.misuse) throw gate.misuse;
+      work.running = false;
+      assertNoMisuse();
+      if (this.late) throw error;
       const conflict = [error, gate.lastError].find(isConflict);
-      throw conflict && !this.timedOut ? typedError(conflict) : error;
+      throw conflict ? typedError(conflict) : (this.standbyError(gate.lastError) ?? error);
     }
   }
 
   async run(statement: Statement): Promise<Row | undefined> {
-    return this.connection.run(statement).catch((error) => this.fail(error));
+    const send = (given: Statement) => this.answer(this.connection.run(given), given).catch((error) => this.fail(error));
+    const ours = qualified(statement, this.installation);
+    if (!this.gate.mayHaveSetRole || !this.installation) return send(ours);
+    // The work's role may have no right to our functions, but its deferred triggers must still see it.
+    const { previous } = (await send(setRole(this.installation.role)))!;
+    const row = await send(ours);
+    await send(setRole(previous!));
+    return row;
   }
 
   /** Some statement must come last, because COMMIT rolls a failed transaction back without an error. */
-  async commit(last = plain("SELECT 1")): Promise<Row | undefined> {
-    const row = await this.connection.commit(last).catch((error) => this.fail(error));
+  async commit(last?: Statement): Promise<Row | undefined> {
+    if (last && this.gate.mayHaveSetRole) {
+      const row = await this.run(last);
+      await this.commit();
+      return row;
+    }
+    const committing = this.connection.commit(last ? qualified(last, this.installation) : plain("SELECT 1"));
+    const row = await this.answer(committing).catch((error) => this.fail(error));
     this.open = false;
+    this.committed = true;
     return row;
   }
 
   async end(): Promise<void> {
-    if (!this.open) return this.connection.release(false);
-    const ending = this.connection.rollback().then(() => false, () => true);
-    const released = ending.then((broken) => this.connection.release(broken));
-    // After a timeout the rollback may be queued behind a query that is still running.
-    if (!this.timedOut) await released;
+    const { connection } = this;
+    this.announceEnd?.(this.committed);
+    if (connection.closable && (this.onStandby || this.late === "statement")) return connection.release(true);
+    if (this.open || this.late) {
+      const ending = connection.rollback().then(() => false, () => true);
+      const inTime = within(this.timeoutMs, ending, () => new Error()).catch(() => true);
+      // A connection that cannot be closed must not go back to its pool before the rollback.
+      const released = (connection.closable ? inTime : ending).then((broken) => connection.release(broken));
+      // After a timeout the rollback may be queued behind a query that is still running.
+      if (!this.late) await Promise.race([released, inTime]);
+    } else {
+      connection.release(false);
+    }
+    // Where a driver cannot be told to close a connection, the server does it.
+    if (this.onStandby) await borrow(this.database, this.options, (other) => other.alone(LEAVE_STANDBY)).catch(() => {});
   }
 
-  private timeOut(returned: boolean): Error {
-    this.timedOut = true;
+  private async start(starting: Promise<Row | undefined>, statement?: Statement): Promise<Row | undefined> {
+    try {
+      return await this.answer(starting, statement);
+    } catch (error) {
+      const code = sqlstate(error);
+      this.onStandby = code === READ_ONLY;
+      if (code === undefined || UNAVAILABLE.test(code)) throw unavailable(error);
+      if (!MISSING.test(code)) throw typedError(error);
+      installations.delete(this.database);
+      const hint = "run install() from idempotency-pg on this database";
+      throw new IdempotencyError(`the SQL functions are missing or too old: ${hint}`, { cause: error });
+    }
+  }
+
+  private answer<T>(pending: Promise<T>, statement?: Statement): Promise<T> {
+    return within(this.timeoutMs + atLeastMs(statement?.wait), pending, () => {
+      this.late = "statement";
+      return new IdempotencyError(`the database did not answer within timeoutMs (${this.timeoutMs} ms)`);
+    });
+  }
+
+  private timeOut(returned: boolean, blocked = false): Error {
+    this.late = "work";
     const limit = `within timeoutMs (${this.timeoutMs} ms)`;
+    if (blocked) {
+      return new TransactionMisuse(`a transaction of the guarded work did not end ${limit}. They take turns on one ` +
+        "connection, so run the queries inside one on its own client, and end each that is begun");
+    }
     return new TransactionMisuse(returned
       ? `the handler returned, but gave no complete response ${limit}: return a Response, or send one`
       : `the guarded work did not finish ${limit}. It is slow, or it waits for a second connection ` +
         "while the pool is empty: run every query on the db that it is given");
   }
 
+  /** Without a key, the first write to meet a standby is the work's own. It may also have asked for READ ONLY itself. */
+  private standbyError(error: unknown): Error | undefined {
+    if (sqlstate(error) !== READ_ONLY || this.gate.mayHaveSetReadOnly) return undefined;
+    this.onStandby = true;
+    return unavailable(error);
+  }
+
   private fail(error: unknown): never {
-    if (sqlstate(error) !== "25P02") throw typedError(error);
-    const cause = this.gate.lastError ?? error;
-    if (isConflict(cause)) throw typedError(cause);
+    const swallowed = sqlstate(error) === "25P02";
+    const cause = swallowed ? (this.gate.lastError ?? error) : error;
+    const standby = this.standbyError(cause);
+    if (standby) throw standby;
+    if (!swallowed || isConflict(cause)) throw typedError(cause);
     throw new SwallowedError(
       `the guarded work caught a database error, so none of it can commit: ${messageOf(cause)}`,
       { cause },

@@ -1,10 +1,12 @@
 // Knex, on node-postgres. We borrow the connection from its pool.
 import type { Knex } from "knex";
 import type pg from "pg";
-import { type Database, outsideTransactions } from "../database/connection.ts";
+import type { Database } from "../database/connection.ts";
 import { pgConnection } from "./pg.ts";
+import { watchPool } from "./pg-watch.ts";
 
 interface Lender {
+  driver?: Partial<typeof pg>;
   acquireConnection(): Promise<pg.ClientBase & { __knexDisposed?: unknown; __knexTxId?: string }>;
   releaseConnection(client: pg.ClientBase): unknown;
 }
@@ -12,6 +14,10 @@ interface Lender {
 /** Hands the guarded work a `trx` like that of `knex.transaction`. */
 export function fromKnex(knex: Knex): Database<Knex.Transaction> {
   const lender = knex.client as Lender;
+  if (typeof lender?.acquireConnection !== "function" || !lender.driver?.Pool || !lender.driver.Client) {
+    throw new TypeError('expected the result of knex() with the client "pg"');
+  }
+  watchPool(lender.driver.Pool.prototype);
   return {
     async connect() {
       const client = await lender.acquireConnection();
@@ -19,11 +25,11 @@ export function fromKnex(knex: Knex): Database<Knex.Transaction> {
         if (broken) client.__knexDisposed = "its rollback failed, or it was lost";
         if (!knex.isTransaction) delete client.__knexTxId;
         lender.releaseConnection(client);
-      });
-      return outsideTransactions(knex.isTransaction, {
+      }, knex.isTransaction);
+      return {
         ...connection,
         expose: (gate) => knex.transaction({ connection: connection.expose(gate) }),
-      });
+      };
     },
   };
 }

@@ -3,9 +3,7 @@ import {
   CompiledQuery, type DatabaseConnection, Kysely, PostgresDialect, type PostgresDialectConfig, PostgresDriver,
   SingleConnectionProvider, Transaction, type TransactionBuilder,
 } from "kysely";
-import {
-  type Database, hold, inTurn, outsideTransactions, type Row, type RowsOf, sqlControl, together,
-} from "../database/connection.ts";
+import { type Database, hold, inTurn, type Row, type RowsOf, sqlControl, together } from "../database/connection.ts";
 import type { Gate } from "../database/gate.ts";
 
 /**
@@ -19,7 +17,8 @@ export function fromKysely<Schema>(db: Kysely<Schema>, { pipeline = false } = {}
       const held = await hold<DatabaseConnection>((body) => executor.provideConnection(body));
       const connection = held.value;
       const rowsOf: RowsOf = async ({ text, values }) => (await connection.executeQuery<Row>(CompiledQuery.raw(text, values))).rows;
-      return outsideTransactions(db.isTransaction, {
+      return {
+        borrowed: db.isTransaction,
         ...sqlControl((statements) => (pipeline ? together : inTurn)(statements, rowsOf)),
         expose: (gate) => new NestingTransaction<Schema>({
           config: { dialect },
@@ -28,7 +27,7 @@ export function fromKysely<Schema>(db: Kysely<Schema>, { pipeline = false } = {}
           executor: executor.withConnectionProvider(new SingleConnectionProvider(gatedConnection(connection, gate))),
         }),
         release: () => void held.finish().catch(() => {}),
-      });
+      };
     },
   };
 }

@@ -1,0 +1,32 @@
+// Where a database has the SQL functions. We call them by their full names, so that neither a
+// tenant's search_path nor one that the guarded work sets can hide them.
+import { plain, type Statement } from "./connection.ts";
+
+export interface Installation {
+  /** Quoted. */
+  schema: string;
+  /** The setting "role" of the pool's connections, before any guarded work changes it. */
+  role: string;
+}
+
+/** Its schema is null if the database has neither edition. */
+export const FIND_INSTALLATION = plain(`SELECT pg_catalog.current_setting('role') AS role, coalesce(
+    (SELECT extnamespace FROM pg_catalog.pg_extension WHERE extname = 'idempotency'),
+    (SELECT typnamespace FROM pg_catalog.pg_type JOIN pg_catalog.pg_namespace ON nspowner = typowner
+     WHERE nspname = 'idempotency' AND typname = 'idem_result' ORDER BY pg_type.oid LIMIT 1)
+  )::regnamespace::text AS schema`);
+
+const CALL = /(?<![.\w])idem_\w+\(/g;
+
+export function qualified(statement: Statement, installation: Installation | undefined): Statement {
+  return installation ? { ...statement, text: statement.text.replace(CALL, (call) => `${installation.schema}.${call}`) } : statement;
+}
+
+/** Its row has the role that was in force. The subquery is what orders the two calls. */
+export function setRole(role: string): Statement {
+  return {
+    text: `SELECT previous, pg_catalog.set_config('role', $1::text, true) AS role
+      FROM (SELECT pg_catalog.current_setting('role') AS previous OFFSET 0) AS before`,
+    values: [role],
+  };
+}

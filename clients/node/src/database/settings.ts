@@ -1,0 +1,28 @@
+// The options of a guarded transaction, which routes and jobs share.
+import { type Isolation, ISOLATION_LEVELS } from "./connection.ts";
+
+const OTHER_CONNECTIONS = ["warn", "refuse", "allow"] as const;
+
+export interface TransactionSettings {
+  /** The limit on waiting for a connection or for the database, and on the work in one transaction. By default, 30 seconds. */
+  timeoutMs?: number;
+  /** By default, the setting default_transaction_isolation. */
+  isolation?: Isolation;
+  /** What to do about a write that would commit without the key. By default, "warn". */
+  otherConnections?: (typeof OTHER_CONNECTIONS)[number];
+}
+
+export interface TransactionOptions extends TransactionSettings {
+  /** Any object that stands for the route, so that each route warns once. */
+  route?: object;
+}
+
+export function checkTransactionSettings({ isolation, otherConnections }: TransactionSettings): void {
+  checkChoice("isolation", isolation, ISOLATION_LEVELS);
+  checkChoice("otherConnections", otherConnections, OTHER_CONNECTIONS);
+}
+
+function checkChoice(name: string, value: string | undefined, choices: readonly string[]): void {
+  if (value === undefined || choices.includes(value)) return;
+  throw new TypeError(`${name} must be one of ${choices.map((choice) => `"${choice}"`).join(", ")}`);
+}

@@ -1,0 +1,39 @@
+// Splits SQL into tokens as PostgreSQL does, as far as is needed to tell what each statement is.
+
+const TOKEN = new RegExp(
+  [
+    /--[^\n\r]*|\/\*/, // a comment, or the start of one that may nest
+    /[eE]'[^'\\]*(?:(?:\\[^]|''|'[ \t\f]*(?:(?:--[^\n\r]*)?[\n\r][ \t\f\v]*)+')[^'\\]*)*'?|'[^']*'?|"[^"]*"?/, // quoted text, which may go on in a new line
+    /\$(?:[A-Za-z_\x80-\uffff][\w\x80-\uffff]*)?\$/, // the start of dollar-quoted text
+    /[\w\x80-\uffff][\w$\x80-\uffff]*|\S/,
+  ].map((part) => part.source).join("|"),
+  "g",
+);
+
+/** In upper case, without comments and dollar-quoted text, and with a final semicolon. */
+export function* tokens(sql: string): Generator<string> {
+  const pattern = new RegExp(TOKEN);
+  for (let match; (match = pattern.exec(sql)); ) {
+    const [token] = match;
+    if (token === "/*") {
+      pattern.lastIndex = endOfComment(sql, pattern.lastIndex);
+    } else if (token.length > 1 && token.startsWith("$")) {
+      const end = sql.indexOf(token, pattern.lastIndex);
+      pattern.lastIndex = end < 0 ? sql.length : end + token.length;
+    } else if (!token.startsWith("--")) {
+      yield token.toUpperCase();
+    }
+  }
+  yield ";";
+}
+
+function endOfComment(sql: string, start: number): number {
+  const marks = /\/\*|\*\//g;
+  marks.lastIndex = start;
+  for (let depth = 1; depth > 0; ) {
+    const mark = marks.exec(sql);
+    if (!mark) return sql.length;
+    depth += mark[0] === "/*" ? 1 : -1;
+  }
+  return marks.lastIndex;
+}
