@@ -6,7 +6,7 @@ import typescript from "typescript-eslint";
 // The runner of node:test awaits these itself.
 const testCalls = { from: "package", package: "node:test", name: ["describe", "it", "suite", "test"] };
 
-export default defineConfig(globalIgnores(["**/dist/", "**/generated/"]), js.configs.recommended, {
+export default defineConfig(globalIgnores(["**/dist/", "**/generated/", "**/.next/"]), js.configs.recommended, {
   files: ["**/*.ts", "**/*.mts"],
   extends: [typescript.configs.recommendedTypeChecked],
   languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: process.cwd() } },

@@ -1,5 +1,7 @@
 // Limits on waiting, which hold even when a driver or a server never answers.
 
+export const DEFAULT_TIMEOUT_MS = 30_000;
+
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const UNITS_MS: [RegExp, number][] = [
   [/^(?:ms|msecs?|milli\w*|us|usecs?|micro\w*)$/, 1], [/^(?:s|secs?|seconds?|)$/, 1000], [/^(?:m|mins?|minutes?)$/, 60_000],

@@ -7,11 +7,9 @@ import { apart, type KeyTransaction, Work } from "./context.ts";
 import { Gate } from "./gate.ts";
 import { FIND_INSTALLATION, type Installation, qualified, setRole } from "./installation.ts";
 import { checkTransactionSettings, type TransactionOptions } from "./settings.ts";
-import { atLeastMs, within } from "./time-limit.ts";
+import { atLeastMs, DEFAULT_TIMEOUT_MS, within } from "./time-limit.ts";
 
 export { checkTransactionSettings, type TransactionOptions, type TransactionSettings } from "./settings.ts";
-
-const DEFAULT_TIMEOUT_MS = 30_000;
 
 /** The SQLSTATEs of a lost connection, of too many connections, of a server that stops or starts, and of a standby. */
 const UNAVAILABLE = /^(?:08|53300|57P|25006)/;
