@@ -15,7 +15,12 @@ export interface Send {
   maxDelayMs?: number;
 }
 
-/** The request may or may not have taken effect. Send it again later, with the same key. */
+/**
+ * The request may or may not have taken effect. Send it again later, with the same key.
+ *
+ * @example
+ * if (error instanceof OutcomeUnknown) await outbox.save(error.key, order);
+ */
 export class OutcomeUnknown extends Error {
   override name = "OutcomeUnknown";
 
@@ -24,6 +29,14 @@ export class OutcomeUnknown extends Error {
   }
 }
 
+/**
+ * Sends a request with its key until it has a final answer, or throws OutcomeUnknown. A service on
+ * another origin must allow the header Idempotency-Key, and expose Idempotent-Replayed and Retry-After.
+ *
+ * @example
+ * const headers = { "Content-Type": "application/json" };
+ * const response = await sendWithRetries("/orders", { key: order.key, headers, body: JSON.stringify(order) });
+ */
 export async function sendWithRetries(url: string, send: Send): Promise<Response> {
   const { key, method = "POST", body, attempts = 10, timeoutMs = 10_000 } = send;
   const { firstDelayMs = 100, maxDelayMs = 10_000 } = send;

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { after, before, describe } from "node:test";
 import { until } from "../../suite/src/http.ts";
 import { testDatabase } from "./support/database.ts";
-import { suiteOnEveryStack } from "./support/matrix.ts";
+import { suiteOnStacks } from "./support/matrix.ts";
 
 describe("the shared suite through PgBouncer in transaction mode", () => {
   const db = testDatabase("C");
@@ -37,5 +37,13 @@ describe("the shared suite through PgBouncer in transaction mode", () => {
   });
   after(() => stop());
 
-  suiteOnEveryStack({ ...db.address, port, pooled: true });
+  // Drizzle and Knex send the guard's statements as node-postgres or postgres.js does.
+  suiteOnStacks({ ...db.address, port, pooled: true }, [
+    ["express", "pg", "transactions"],
+    ["fastify", "pg-pipeline", "transactions"],
+    ["fetch", "postgres", "transactions"],
+    ["express", "postgres3", "transactions"],
+    ["hono", "kysely", "transactions"],
+    ["fastify", "prisma", "transactions"],
+  ]);
 });

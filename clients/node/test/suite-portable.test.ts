@@ -1,5 +1,9 @@
 import { describe } from "node:test";
 import { testDatabase } from "./support/database.ts";
-import { suiteOnEveryStack } from "./support/matrix.ts";
+import { suiteOnStacks } from "./support/matrix.ts";
 
-describe("the shared suite on the portable edition", () => suiteOnEveryStack(testDatabase("portable").address));
+describe("the shared suite on the portable edition", () => suiteOnStacks(testDatabase("portable").address, [
+  ["express", "pg", "all"],
+  ["hono", "postgres", "transactions"],
+  ["fastify", "prisma", "transactions"],
+]));

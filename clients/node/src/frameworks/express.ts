@@ -1,17 +1,21 @@
 import type express from "express";
 import type pg from "pg";
 import { problemAnswer } from "../http/answer.ts";
-import { readBody, tooLarge } from "../http/body.ts";
-import { type GuardInput, type GuardOptions, type Outcome, ordinaryGuard } from "../http/core.ts";
-import { HeldResponse, setHeaders } from "../http/held-response.ts";
+import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
+import { HeldExpressResponse, sendOnExpress } from "../http/express-response.ts";
+import { mute } from "../http/held-response.ts";
+import { keepFor } from "../http/kept-body.ts";
+import { nodeBody } from "../http/node-body.ts";
 import { failure, type FormatProblem, Problem } from "../http/problem.ts";
-import { isJson, mediaTypeOf } from "../http/stored-request.ts";
 
+export { keepBody } from "../http/kept-body.ts";
 export { Problem, problemResponse } from "../http/problem.ts";
 
 export interface Input extends GuardInput {
   req: express.Request;
   res: express.Response;
+  /** Passing it an error is the same as throwing that error. */
+  next: express.NextFunction;
 }
 
 /** Does its work on `db`. It returns a Response, or sends one through `res`. */
@@ -25,27 +29,45 @@ export type Options<Db = pg.ClientBase> = GuardOptions<Db> & {
 /** The options of the guard that a request has passed, for sendProblem. */
 const guarded = new WeakMap<express.Response, { formatProblem?: FormatProblem; onError?: (error: unknown) => void }>();
 
-/** Use it as `app.post(path, guard(handler, options))`. */
+/**
+ * Makes a route safe to retry.
+ *
+ * @example
+ * app.post("/orders", authenticate, guard(async (db, { json, scope }) => {
+ *   return Response.json(await createOrder(db, scope, json), { status: 201 });
+ * }, { pool, scope: (req, res) => res.locals.user }));
+ *
+ * @example
+ * // An existing controller, whose queries go through the joining pool.
+ * app.post("/orders", authenticate, guard((db, { req, res, next }) => controller(req, res, next), { pool, scope }));
+ */
 export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options<Db>): express.RequestHandler {
-  const core = ordinaryGuard(options);
+  return route(ordinaryGuard(options), handler, options);
+}
+
+function route<Subject, Db>(core: Guard<Subject>, handler: Handler<Subject>, options: Options<Db>): express.RequestHandler {
+  keepFor(core);
   return (req, res, next) => {
-    let held: HeldResponse | undefined;
+    let held: HeldExpressResponse | undefined;
     core.answer({
       method: req.method,
       target: req.originalUrl,
       header: (name) => req.headers[name]?.toString(),
-      readBody: (limit) => bodyOf(req, limit),
+      readBody: (limit, hasKey) => nodeBody(req, req.body, limit, hasKey),
       scope: () => options.scope(req, res),
-      handle(db, input) {
+      handle(subject, input) {
         req.body ??= input.json === undefined ? input.body : input.json;
-        held = new HeldResponse(res);
-        return handler(db, { ...input, req, res });
+        held = new HeldExpressResponse(req, res, core.log);
+        return handler(subject, Object.assign(input, { req, res, next: held.next }));
       },
       collect: (returned) => held!.collect(returned),
     }).then(
       (outcome) => {
         held?.restore();
-        send(res, outcome);
+        sendOnExpress(res, outcome);
+        // A handler that has run out of time may still be at work.
+        if (held && outcome.status >= 500) mute(res);
+        else if (held?.passedOn) next();
       },
       (error: unknown) => {
         held?.restore();
@@ -57,37 +79,12 @@ export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options
   };
 }
 
-function send(res: express.Response, outcome: Outcome): void {
-  setHeaders(res, outcome);
-  // Node sends no length once a handler's own has been removed.
-  if (outcome.status !== 204 && outcome.status !== 304) res.setHeader("Content-Length", outcome.body.length);
-  res.status(outcome.status).end(outcome.body);
-}
-
-async function bodyOf(req: express.Request, limit: number): Promise<Buffer> {
-  if (!req.readableEnded) return readBody(req, req.headers["content-encoding"], limit);
-  const body = parsedBody(req);
-  if (body.length > limit) throw tooLarge(limit);
-  return body;
-}
-
-/** Gets the body back from a parser that ran first, if the result is the same request. */
-function parsedBody(req: express.Request): Buffer {
-  if (Buffer.isBuffer(req.body)) return req.body;
-  if (!req.readableDidRead) return Buffer.alloc(0);
-  const contentType = req.headers["content-type"] ?? "";
-  if (req.body === undefined || !isJson(mediaTypeOf(contentType)) || /charset=(?!"?utf-8)/i.test(contentType)) {
-    throw new Error("a body parser read the request before the guard: mount it after the guarded routes");
-  }
-  return Buffer.from(JSON.stringify(req.body, (_name, value: unknown) => {
-    if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
-      throw new Error("express.json() has rounded a number of the body: mount it after the guarded routes");
-    }
-    return value;
-  }));
-}
-
-/** An error handler that answers every error as a problem. Use it as `app.use(sendProblem)`, after the routes. */
+/**
+ * An error handler that answers every error as a problem.
+ *
+ * @example
+ * app.use(sendProblem); // after the routes
+ */
 export const sendProblem: express.ErrorRequestHandler = (error: unknown, _req, res, next) => {
   if (res.headersSent) return next(error);
   const { formatProblem, onError = console.error } = guarded.get(res) ?? {};
@@ -96,7 +93,7 @@ export const sendProblem: express.ErrorRequestHandler = (error: unknown, _req, r
     onError(error);
     problem = failure();
   }
-  problemAnswer(problem, formatProblem).then((answer) => send(res, answer)).catch(next);
+  problemAnswer(problem, formatProblem).then((answer) => sendOnExpress(res, answer)).catch(next);
 };
 
 /** A status alone proves nothing, because the errors of HTTP clients have one too. */

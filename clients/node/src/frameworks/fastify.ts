@@ -1,12 +1,10 @@
+import { parse as parseFields } from "node:querystring";
 import type { Readable } from "node:stream";
-import { buffer } from "node:stream/consumers";
 import type { FastifyReply, FastifyRequest } from "fastify";
 import type pg from "pg";
-import { TransactionMisuse } from "../errors.ts";
-import { type Answer, isResponse, problemAnswer } from "../http/answer.ts";
 import { readBody } from "../http/body.ts";
-import { type GuardInput, type GuardOptions, type Outcome, ordinaryGuard } from "../http/core.ts";
-import { type HeaderStore, HeldResponse, patch, setHeaders } from "../http/held-response.ts";
+import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard, type Outcome } from "../http/core.ts";
+import { HeldReply, sendOnFastify } from "../http/fastify-reply.ts";
 import { Problem } from "../http/problem.ts";
 import { isJson, mediaTypeOf, readJson } from "../http/stored-request.ts";
 
@@ -33,9 +31,19 @@ export interface Route {
 
 const NO_BODY = { "content-type": undefined, "content-length": undefined, "transfer-encoding": undefined };
 
-/** Use it as `app.post(path, guard(handler, options))`, or spread it among the route's other options. */
+/**
+ * Makes a route safe to retry. It returns the route's options, to which you can add your own.
+ *
+ * @example
+ * app.post("/orders", { schema, ...guard(async (db, { json, scope, res }) => {
+ *   return res.code(201).send(await createOrder(db, scope, json));
+ * }, { pool, scope: (req) => req.user.id }) });
+ */
 export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options<Db>): Route {
-  const core = ordinaryGuard(options);
+  return route(ordinaryGuard(options), handler, options);
+}
+
+function route<Subject, Db>(core: Guard<Subject>, handler: Handler<Subject>, options: Options<Db>): Route {
   const bodies = new WeakMap<FastifyRequest, { body: Promise<Buffer>; headers: FastifyRequest["headers"] }>();
 
   function bodyOf(req: FastifyRequest): Promise<Buffer> {
@@ -55,15 +63,17 @@ export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options
       await body.catch(() => {});
     },
 
-    // Gives the route's schema and later hooks a JSON body to look at.
+    // Gives the route's schema and later hooks the JSON or the form to look at.
     async preValidation(req, res) {
       try {
         const body = await bodyOf(req);
         const contentType = req.headers["content-type"] ?? "";
-        if (body.length > 0 && isJson(mediaTypeOf(contentType))) req.body = readJson(contentType, body).json;
+        const type = body.length > 0 && mediaTypeOf(contentType);
+        if (isJson(type)) req.body = readJson(contentType, body).json;
+        if (type === "application/x-www-form-urlencoded") req.body = parseFields(body.toString(), "&", "=", { maxKeys: 0 });
       } catch (error) {
         if (!(error instanceof Problem)) throw error;
-        await send(res, await problemAnswer(error, options.formatProblem));
+        await sendOnFastify(res, await core.refuse(error));
       }
     },
 
@@ -77,92 +87,18 @@ export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options
           target: req.originalUrl,
           header: (name) => req.headers[name]?.toString(),
           readBody: () => body,
+          validated: () => req.body,
           scope: () => options.scope(req, res),
-          async handle(db, input) {
+          handle(subject, input) {
             held = new HeldReply(res);
-            const returned = await handler(db, { ...input, req, res });
-            // In Fastify, sending or returning an error is a way to throw it.
-            const payload = held.sent ? await held.sending : returned;
-            if (payload instanceof Error) throw payload;
-            return returned;
+            return handler(subject, { ...input, req, res });
           },
           collect: (returned) => held!.collect(returned),
         });
       } finally {
         held?.restore();
       }
-      return send(res, outcome);
+      return sendOnFastify(res, outcome);
     },
   };
-}
-
-function send(reply: FastifyReply, outcome: Outcome): FastifyReply {
-  setHeaders(headerStore(reply), outcome);
-  return reply.code(outcome.status).send(outcome.body.length > 0 ? outcome.body : undefined);
-}
-
-function headerStore(reply: FastifyReply): HeaderStore {
-  return {
-    getHeaders: () => reply.getHeaders(),
-    removeHeader: (name) => reply.removeHeader(name),
-    setHeader(name, value) {
-      // Fastify would add cookies to the old ones, and Node stops sending a Date that was once removed.
-      if (name === "set-cookie") reply.removeHeader(name);
-      reply.header(name, value);
-    },
-  };
-}
-
-/** Takes the payload of reply.send before the onSend hooks, which run when the answer is really sent. */
-class HeldReply {
-  private readonly raw: HeldResponse;
-  private readonly unpatch: () => void;
-  readonly sending: Promise<unknown>;
-  sent = false;
-
-  constructor(private readonly reply: FastifyReply) {
-    this.raw = new HeldResponse(reply.raw, headerStore(reply));
-    let resolve: (payload: unknown) => void;
-    this.sending = new Promise((given) => (resolve = given));
-    this.unpatch = patch(reply, {
-      send: (payload: unknown) => {
-        this.sent = true;
-        resolve(payload);
-        return reply;
-      },
-      hijack: () => reply,
-      // Awaiting the reply would wait for the commit, which waits for the handler.
-      then: undefined,
-    });
-  }
-
-  async collect(returned: unknown): Promise<Answer> {
-    if (returned !== undefined && returned !== this.reply) {
-      if (this.sent) throw new TransactionMisuse("the handler both sent a response and returned one");
-      return this.answerWith(returned);
-    }
-    return Promise.race([this.sending.then((payload) => this.answerWith(payload)), this.raw.whenSent()]);
-  }
-
-  restore(): void {
-    this.unpatch();
-    this.raw.restore();
-  }
-
-  private async answerWith(payload: unknown): Promise<Answer> {
-    if (isResponse(payload)) return this.raw.collect(payload);
-    if (payload instanceof Error) throw payload;
-    const [type, content] = await this.serialize(payload);
-    if (type && !this.reply.hasHeader("content-type")) this.reply.header("content-type", type);
-    this.reply.raw.end(content);
-    return this.raw.whenSent();
-  }
-
-  private async serialize(payload: unknown): Promise<[type?: string, content?: string | Uint8Array]> {
-    if (payload === undefined) return [];
-    if (typeof payload === "string") return ["text/plain; charset=utf-8", payload];
-    if (payload instanceof Uint8Array) return ["application/octet-stream", payload];
-    if (Symbol.asyncIterator in Object(payload)) return ["application/octet-stream", await buffer(payload as Readable)];
-    return ["application/json; charset=utf-8", this.reply.serialize(payload) as string];
-  }
 }

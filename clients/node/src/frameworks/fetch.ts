@@ -1,6 +1,6 @@
 import type pg from "pg";
 import { answerOf } from "../http/answer.ts";
-import { type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
+import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
 import { readRequest, toResponse } from "../http/fetch-api.ts";
 
 export { Problem, problemResponse } from "../http/problem.ts";
@@ -20,16 +20,33 @@ export type Options<Db = pg.ClientBase, Context = unknown> = GuardOptions<Db> & 
   scope: (req: Request, context: Context) => string | Promise<string>;
 };
 
-/** Returns a function from a Request to a Response, as Next.js and Bun take for a route. */
+type Route<Context> = (req: Request, ...context: undefined extends Context ? [context?: Context] : [context: Context]) => Promise<Response>;
+
+/**
+ * Returns a function from a Request to a Response, as Next.js and Bun take for a route.
+ *
+ * @example
+ * export const POST = guard(async (db, { json, scope }) => {
+ *   const order = await createOrder(db, scope, json);
+ *   redirect(`/orders/${order.id}`);
+ * }, { pool, scope: (req) => authenticate(req) });
+ */
 export function guard<Db = pg.ClientBase, Context = unknown>(
   handler: Handler<Db, Context>,
   options: Options<Db, Context>,
-): (req: Request, ...context: undefined extends Context ? [context?: Context] : [context: Context]) => Promise<Response> {
-  const core = ordinaryGuard(options);
+): Route<Context> {
+  return route(ordinaryGuard(options), handler, options);
+}
+
+function route<Subject, Db, Context>(
+  core: Guard<Subject>,
+  handler: Handler<Subject, Context>,
+  options: Options<Db, Context>,
+): Route<Context> {
   return async (req, ...[context]) => toResponse([], await core.answer({
     ...readRequest(req),
     scope: () => options.scope(req, context as Context),
-    handle: (db, input) => handler(db, { ...input, req, context: context as Context }),
+    handle: (subject, input) => handler(subject, { ...input, req, context: context as Context }),
     collect: answerOf,
   }));
 }

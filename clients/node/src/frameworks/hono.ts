@@ -1,10 +1,11 @@
 // The Fetch API, and in addition the headers and the cached body that Hono keeps in its context.
-import type { Context, Env } from "hono";
+import type { Context, Env, HonoRequest } from "hono";
 import type pg from "pg";
 import { answerOf, changedSince, type Header, namesOf, override } from "../http/answer.ts";
 import { tooLarge } from "../http/body.ts";
-import { type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
+import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
 import { readRequest, toResponse } from "../http/fetch-api.ts";
+import { mediaTypeOf } from "../http/stored-request.ts";
 
 export { Problem, problemResponse } from "../http/problem.ts";
 
@@ -24,29 +25,45 @@ export type Options<Db = pg.ClientBase, E extends Env = AnyEnv> = GuardOptions<D
   scope: (context: Context<E>) => string | Promise<string>;
 };
 
-/** Use it as `app.post(path, guard(handler, options))`. */
+/**
+ * Makes a route safe to retry.
+ *
+ * @example
+ * app.post("/orders", authenticate, guard(async (db, { json, scope, context: c }) => {
+ *   return c.json(await createOrder(db, scope, json), 201);
+ * }, { pool, scope: (c) => c.get("user") }));
+ */
 export function guard<Db = pg.ClientBase, E extends Env = AnyEnv>(
   handler: Handler<Db, E>,
   options: Options<Db, E>,
 ): (context: Context<NoInfer<E>>) => Promise<Response> {
-  const core = ordinaryGuard(options);
+  return route(ordinaryGuard(options), handler, options);
+}
+
+function route<Subject, Db, E extends Env>(
+  core: Guard<Subject>,
+  handler: Handler<Subject, E>,
+  options: Options<Db, E>,
+): (context: Context<E>) => Promise<Response> {
   return async (context) => {
     const req = context.req.raw;
     const request = readRequest(req);
+    const form = req.bodyUsed ? await cachedForm(context.req) : undefined;
     const before: Header[] = [...context.res.headers];
     const outcome = await core.answer({
       ...request,
       // On Node.js we can have the target as it was sent. The URL of a Request is normalized.
       target: (context.env as { incoming?: { url?: string } } | undefined)?.incoming?.url ?? request.target,
+      header: (name) => form?.headers.get(name) ?? request.header(name),
       async readBody(limit) {
         // A validator may have read the body, and the handler may want to.
-        const body = req.bodyUsed ? Buffer.from(await context.req.arrayBuffer()) : await request.readBody(limit);
+        const body = req.bodyUsed ? Buffer.from(await (form ?? context.req).arrayBuffer()) : await request.readBody(limit);
         if (body.length > limit) throw tooLarge(limit);
-        context.req.bodyCache.arrayBuffer ??= Promise.resolve(new Uint8Array(body).buffer) as never;
+        if (!form) context.req.bodyCache.arrayBuffer ??= Promise.resolve(new Uint8Array(body).buffer) as never;
         return body;
       },
       scope: () => options.scope(context),
-      handle: (db, input) => handler(db, { ...input, req, context }),
+      handle: (subject, input) => handler(subject, { ...input, req, context }),
       async collect(returned) {
         const answer = await answerOf(returned);
         // context.json() copies the headers of middleware, which are not the handler's to store.
@@ -59,6 +76,14 @@ export function guard<Db = pg.ClientBase, E extends Env = AnyEnv>(
     context.res = undefined;
     return (context.res = toResponse(before, outcome));
   };
+}
+
+/** Of a form that a middleware has parsed, Hono has only the fields, and would encode them anew each time. */
+async function cachedForm(req: HonoRequest): Promise<Response | undefined> {
+  if (Object.keys(req.bodyCache)[0] !== "formData") return undefined;
+  const fields = await req.formData();
+  const isMultipart = mediaTypeOf(req.header("content-type") ?? "") === "multipart/form-data";
+  return new Response(isMultipart ? fields : new URLSearchParams([...fields] as [string, string][]));
 }
 
 function restore(headers: Headers, before: Header[]): void {

@@ -22,7 +22,15 @@ export function tooLarge(limit: number): Problem {
   return refusal("body-too-large", `The body is too large. The limit is ${limit} bytes.`);
 }
 
-export async function readBody(stream: Readable, coding: string | undefined, limit: number): Promise<Buffer> {
+export function endedEarly(): Problem {
+  return refusal("body-invalid", "The body ended early.");
+}
+
+export function readBody(stream: Readable, coding: string | undefined, limit: number): Promise<Buffer> {
+  return decoded(() => readBytes(stream, limit), coding, limit);
+}
+
+export async function decoded(read: () => Buffer | Promise<Buffer>, coding: string | undefined, limit: number): Promise<Buffer> {
   coding = coding?.toLowerCase() || "identity";
   const decompress = DECOMPRESSORS.get(coding);
   if (!decompress && coding !== "identity") {
@@ -30,7 +38,7 @@ export async function readBody(stream: Readable, coding: string | undefined, lim
       "Accept-Encoding": [...DECOMPRESSORS.keys()].join(", "),
     });
   }
-  const bytes = await readBytes(stream, limit);
+  const bytes = await read();
   if (!decompress || bytes.length === 0) return bytes;
   return decompress(bytes, { maxOutputLength: limit }).catch((error: NodeJS.ErrnoException) => {
     if (error.code === "ERR_BUFFER_TOO_LARGE") throw tooLarge(limit);
@@ -50,7 +58,7 @@ function readBytes(stream: Readable, limit: number): Promise<Buffer> {
       else chunks.push(chunk);
     }).resume();
     finished(stream, (error) => {
-      if (error) reject(refusal("body-invalid", "The body ended early."));
+      if (error) reject(endedEarly());
       else resolve(Buffer.concat(chunks));
     });
   });

@@ -54,7 +54,7 @@ export interface Exchange<Subject> {
   target: string;
   /** Takes a name in lower case. */
   header(name: string): string | undefined;
-  readBody(limit: number): Promise<Buffer>;
+  readBody(limit: number, hasKey: boolean): Promise<Buffer>;
   /** The JSON body as the framework has validated it, if it does so. */
   validated?(): unknown;
   scope(): unknown;
@@ -67,6 +67,9 @@ export interface Exchange<Subject> {
 export interface Handling<Subject> {
   /** The method and the path, for messages. */
   route: string;
+  method: string;
+  target: string;
+  contentType: string;
   input: GuardInput;
   /** Returns what the handler returns. It throws a Problem as it is, and anything else in a Thrown. */
   run: (subject: Subject) => Promise<unknown>;
@@ -84,7 +87,7 @@ export type Runner<Subject> = (attempt: Attempt | undefined, handling: Handling<
 export class Thrown extends Error {}
 
 export function thrown(cause: unknown): Error {
-  return cause instanceof Problem ? cause : new Thrown("", { cause });
+  return cause instanceof Problem || cause instanceof Thrown ? cause : new Thrown("", { cause });
 }
 
 type Options<Db> = GuardOptions<Db> & { scope: unknown };
@@ -151,7 +154,7 @@ export class Guard<Subject> {
     return failure();
   }
 
-  private readonly log = (error: unknown): void => (this.options.onError ?? console.error)(error);
+  readonly log = (error: unknown): void => (this.options.onError ?? console.error)(error);
 
   private report({ method, target }: Exchange<Subject>, outcome?: Outcome, problem?: Problem): void {
     const { onOutcome } = this.options;
@@ -174,7 +177,7 @@ export class Guard<Subject> {
     checkScope(scope);
     let body;
     try {
-      body = await exchange.readBody(this.maxBody);
+      body = await exchange.readBody(this.maxBody, key !== undefined);
     } catch (error) {
       if (key !== undefined || !(error instanceof BodyGone)) throw error;
       return this.runner(undefined, handlingOf(exchange, withoutBody(scope, error)));
@@ -218,6 +221,9 @@ export class Guard<Subject> {
 function handlingOf<Subject>(exchange: Exchange<Subject>, input: GuardInput): Handling<Subject> {
   return {
     route: `${exchange.method} ${pathOf(exchange.target)}`,
+    method: exchange.method,
+    target: exchange.target,
+    contentType: exchange.header("content-type") ?? "",
     input,
     async run(subject) {
       try {
@@ -275,7 +281,7 @@ function pathOf(target: string): string {
   return target.split("?", 1)[0]!;
 }
 
-async function parseForm(contentType: string, body: Buffer): Promise<FormData> {
+export async function parseForm(contentType: string, body: Buffer): Promise<FormData> {
   try {
     return await new Response(body, { headers: { "Content-Type": contentType } }).formData();
   } catch {

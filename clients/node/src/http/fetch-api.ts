@@ -4,7 +4,9 @@ import { type Header, override } from "./answer.ts";
 import { readBody } from "./body.ts";
 import type { Exchange, Outcome } from "./core.ts";
 
-export function readRequest(req: Request): Pick<Exchange<never>, "method" | "target" | "header" | "readBody"> {
+export function readRequest(req: Request): Pick<Exchange<never>, "method" | "target" | "header"> & {
+  readBody(limit: number): Promise<Buffer>;
+} {
   const header = (name: string): string | undefined => req.headers.get(name) ?? undefined;
   return {
     method: req.method,

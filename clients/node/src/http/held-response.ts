@@ -2,7 +2,8 @@
 import type { OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from "node:http";
 import { TransactionMisuse } from "../errors.ts";
 import { type Answer, answerOf, changedSince, type Header, isResponse, namesOf, override, valuesOf } from "./answer.ts";
-import type { Outcome } from "./core.ts";
+import { type Outcome, thrown } from "./core.ts";
+import { failure } from "./problem.ts";
 
 /** The headers of Node's response, or of a framework's object around it. */
 export interface HeaderStore {
@@ -27,12 +28,17 @@ export class HeldResponse {
   private readonly unpatch: () => void;
   private readonly chunks: Buffer[] = [];
   private started = false;
+  private transferring = false;
   private sent?: Answer;
-  private onSent?: (answer: Answer) => void;
+  private failed?: Error;
+  private wake?: () => void;
+  private collected = false;
+  isHolding = true;
 
   constructor(private readonly res: ServerResponse, private readonly store: HeaderStore = res) {
     this.headersBefore = headersOf(store);
     this.statusBefore = res.statusCode;
+    res.on("pipe", this.noteTransfer).on("close", this.checkTransfer);
     this.listenersBefore = new Set([...res.rawListeners("finish"), ...res.rawListeners("close")]);
     this.unpatch = patch(res, {
       writeHead: (status: number, ...rest: unknown[]) => this.writeHead(status, rest.at(-1)),
@@ -42,30 +48,58 @@ export class HeldResponse {
     });
   }
 
+  get isSent(): boolean {
+    return this.sent !== undefined;
+  }
+
   /** The answer is the Response that the handler returned, or else the one that it sends. */
   async collect(returned: unknown): Promise<Answer> {
+    if (this.failed) throw this.failed;
     if (isResponse(returned)) {
       if (this.started) throw new TransactionMisuse("the handler both sent a response and returned one");
       const answer = await answerOf(returned);
+      this.collected = true;
       return { ...answer, headers: override(this.changedHeaders(), answer.headers) };
     }
     if (!this.sent && returned !== undefined && returned !== this.res) {
       throw new TransactionMisuse("the handler must return a Response, or send one");
     }
-    return this.whenSent();
+    // A callback, a file or a stream may still be on its way when the handler returns.
+    if (!this.sent) await new Promise<void>((resolve) => (this.wake = resolve));
+    this.collected = true;
+    return this.failed ? Promise.reject(this.failed as Error) : this.sent!;
   }
 
-  /** A file or a stream may still be on its way when the handler returns. */
-  async whenSent(): Promise<Answer> {
-    return this.sent ?? new Promise((resolve) => (this.onSent = resolve));
+  /** Takes an error that the handler reports without throwing. Returns false if the answer is decided already. */
+  report(error: unknown): boolean {
+    return this.fail(thrown(error));
   }
+
+  fail(error: Error): boolean {
+    this.failed ??= error;
+    this.wake?.();
+    return this.isHolding && !this.collected;
+  }
+
+  /** Tells that a file or a stream is being sent. Its sender stops without a word if the client has left. */
+  readonly noteTransfer = (): void => {
+    this.transferring = true;
+    this.checkTransfer();
+  };
 
   /** Leaves the response as it was before the handler ran. */
   restore(): void {
+    this.isHolding = false;
     this.unpatch();
+    this.res.off("pipe", this.noteTransfer).off("close", this.checkTransfer);
     this.res.statusCode = this.statusBefore;
     for (const name of namesOf(this.changedHeaders())) setValues(this.store, name, valuesOf(this.headersBefore, name));
   }
+
+  private readonly checkTransfer = (): void => {
+    const left = this.res.destroyed || this.res.socket?.writable === false;
+    if (left && this.transferring && !this.sent) this.fail(failure());
+  };
 
   private changedHeaders(): Header[] {
     return changedSince(this.headersBefore, headersOf(this.store));
@@ -96,7 +130,7 @@ export class HeldResponse {
   private end(args: unknown[]): ServerResponse {
     this.write(args);
     this.sent ??= { status: this.res.statusCode, headers: this.changedHeaders(), body: Buffer.concat(this.chunks) };
-    this.onSent?.(this.sent);
+    this.wake?.();
     // A handler that awaits stream.pipeline waits for these events, and the commit waits for the handler.
     for (const event of ["finish", "close"]) {
       for (const listener of this.res.rawListeners(event) as Listener[]) {
@@ -106,6 +140,14 @@ export class HeldResponse {
       }
     }
     return this.res;
+  }
+}
+
+/** For code that still means to answer after the guard has: Node would throw, and end the process. */
+export function mute(res: ServerResponse): void {
+  for (const name of ["setHeader", "appendHeader", "removeHeader", "writeHead", "write", "end"] as const) {
+    const original = Reflect.get(res, name) as (...args: unknown[]) => unknown;
+    Reflect.set(res, name, (...args: unknown[]) => (res.headersSent ? res : original.apply(res, args)));
   }
 }
 

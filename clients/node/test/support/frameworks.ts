@@ -13,6 +13,7 @@ import * as onHono from "idempotency-pg/hono";
 export interface Visit {
   url: URL;
   mark: string;
+  body: Buffer;
   setHeader(name: string, value: string): unknown;
   /** Sends JSON in the framework's own way, and returns what a handler would then return. */
   send(status: number, body: object): unknown;
@@ -27,32 +28,35 @@ export interface Route {
   options: Options;
 }
 
-const visitOf = (target: string, mark: unknown) => ({ url: new URL(target, "http://localhost"), mark: String(mark) });
+export type Mount = (routes: Route[]) => RequestListener | Promise<RequestListener>;
 
-function mountExpress(routes: Route[]): RequestListener {
-  const app = express().use((req, res, next) => {
+export const visitOf = (target: string, mark: unknown, body: Buffer) =>
+  ({ url: new URL(target, "http://localhost"), mark: String(mark), body });
+
+function mountExpress(routes: Route[], make = express): RequestListener {
+  const app = make().use((req, res, next) => {
     res.set({ "Cache-Control": "public", "X-Seen": req.get("X-Mark") });
     next();
   });
   for (const { path, handler, options } of routes) {
-    app.all(path.replace("*", "*rest"), onExpress.guard((db, { req, res }) => handler(db, {
-      ...visitOf(req.url, req.get("X-Mark")),
+    app.all(new RegExp(`^${path.replace("*", ".*")}$`), onExpress.guard((db, { req, res, body }) => handler(db, {
+      ...visitOf(req.url, req.get("X-Mark"), body),
       setHeader: (name, value) => req.res!.set(name, value),
-      send: (status, body) => res.status(status).json(body),
+      send: (status, json) => res.status(status).json(json),
     }), { ...options, scope: (req) => req.get("X-User")! } as onExpress.Options<unknown>));
   }
   return app.use(onExpress.sendProblem);
 }
 
-async function mountFastify(routes: Route[]): Promise<RequestListener> {
-  const app = Fastify().addHook("onRequest", async (req, reply) => {
+async function mountFastify(routes: Route[], make = Fastify): Promise<RequestListener> {
+  const app = make().addHook("onRequest", async (req, reply) => {
     reply.headers({ "Cache-Control": "public", "X-Seen": req.headers["x-mark"] });
   });
   for (const { path, handler, options } of routes) {
-    app.all(path, onFastify.guard((db, { req, res }) => handler(db, {
-      ...visitOf(req.url, req.headers["x-mark"]),
+    app.all(path, onFastify.guard((db, { req, res, body }) => handler(db, {
+      ...visitOf(req.url, req.headers["x-mark"], body),
       setHeader: (name, value) => res.header(name, value),
-      send: (status, body) => res.code(status).send(body),
+      send: (status, json) => res.code(status).send(json),
     }), { ...options, scope: (req) => req.headers["x-user"] as string } as onFastify.Options<unknown>));
   }
   await app.ready();
@@ -64,17 +68,17 @@ function listenerOf(app: Hono): RequestListener {
   return (req, res) => void listener(req, res);
 }
 
-function mountHono(routes: Route[]): RequestListener {
-  const app = new Hono().use(async (c, next) => {
+function mountHono(routes: Route[], App = Hono): RequestListener {
+  const app = new App().use(async (c, next) => {
     c.header("Cache-Control", "public");
     c.header("X-Seen", c.req.header("X-Mark"));
     await next();
   });
   for (const { path, handler, options } of routes) {
-    app.all(path, onHono.guard((db, { context: c }) => handler(db, {
-      ...visitOf(c.req.url, c.req.header("X-Mark")),
+    app.all(path, onHono.guard((db, { context: c, body }) => handler(db, {
+      ...visitOf(c.req.url, c.req.header("X-Mark"), body),
       setHeader: (name, value) => c.header(name, value),
-      send: (status, body) => c.json(body, status as 201),
+      send: (status, json) => c.json(json, status as 201),
     }) as Promise<Response>, { ...options, scope: (c) => c.req.header("X-User")! } as onHono.Options<unknown>));
   }
   return listenerOf(app);
@@ -84,8 +88,8 @@ function mountHono(routes: Route[]): RequestListener {
 function mountFetch(routes: Route[]): RequestListener {
   const app = new Hono();
   for (const { path, handler, options } of routes) {
-    const guarded = onFetch.guard((db, { req }) => handler(db, {
-      ...visitOf(req.url, req.headers.get("X-Mark")),
+    const guarded = onFetch.guard((db, { req, body }) => handler(db, {
+      ...visitOf(req.url, req.headers.get("X-Mark"), body),
       setHeader() {},
       send() {},
     }) as Promise<Response>, { ...options, scope: (req) => req.headers.get("X-User")! } as onFetch.Options<unknown>);
