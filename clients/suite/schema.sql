@@ -13,7 +13,7 @@ BEGIN
     RAISE 'failing on request' USING ERRCODE = code;
 END $$;
 
--- Stores a key as another service would have.
+-- Stores a key as another service would have, or with no body, as idem_redact leaves it.
 CREATE FUNCTION seed(arguments text) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     given jsonb := arguments;
@@ -21,6 +21,7 @@ BEGIN
     PERFORM idem_begin(given ->> 'key', (given ->> 'request')::jsonb, scope => given ->> 'scope',
                        request_body => decode(given ->> 'request_body', 'base64'));
     PERFORM idem_finish(given ->> 'key', given -> 'response', scope => given ->> 'scope',
-                        response_status => 202, response_body => 'seeded');
+                        response_status => 202,
+                        response_body => CASE WHEN NOT given ? 'redacted' THEN 'seeded'::bytea END);
     RETURN 1;
 END $$;

@@ -1,8 +1,13 @@
 // The table "What the handler may do" of docs/http.md, row by row.
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { it } from "node:test";
 import { assertFirst, assertRefusal, assertReplay, type Refusal, type Reply, until } from "./http.ts";
 import type { Target } from "./visitor.ts";
+
+const { ends } = JSON.parse(readFileSync(new URL("../transaction-ends.json", import.meta.url), "utf8")) as { ends: string[] };
+
+const statement = (body: string) => ({ body, headers: { "Content-Type": "text/plain" } });
 
 export function handlerCases({ visit, needs }: Target): void {
   async function assertKeepsNothing(path: string, check: (reply: Reply) => unknown): Promise<void> {
@@ -29,6 +34,24 @@ export function handlerCases({ visit, needs }: Target): void {
   }
   for (const path of ["/conflict/40001", "/conflict/40P01", "/conflict/40P01?caught"]) {
     it(`asks for a retry after ${path}`, () => assertKeepsNothing(path, refusal("conflict")));
+  }
+
+  it("keeps nothing after any spelling of the transaction's end", async () => {
+    const { send, rows } = visit("/run");
+    for (const sql of ends) {
+      const reply = await send(statement(sql));
+      assert.deepEqual([sql, reply.status, await rows()], [sql, 500, 0]);
+      assertRefusal(reply, "failed");
+    }
+  });
+
+  for (const sql of ["SET LOCAL ROLE pg_database_owner", "SET LOCAL search_path = pg_catalog"]) {
+    it(`finishes the key after ${sql}`, async () => {
+      const { send, rows } = visit("/run");
+      const first = assertFirst(await send(statement(sql)));
+      assertReplay(await send(statement(sql)), first);
+      assert.equal(await rows(), 1);
+    });
   }
 
   for (const [ending, status, kept] of [["return", 201, 1], ["throw", 500, 0]] as const) {

@@ -135,6 +135,26 @@ export function inputCases({ visit }: Target): void {
   for (const [what, pair] of Object.entries(different)) {
     it(`tells apart ${what}`, () => assertWorksOnce(pair, assertMismatch));
   }
+  it("names the codings that it takes, only when it refuses one", async () => {
+    const { send } = visit("/orders");
+    assert.match((await send(encoded("compress", plain))).headers["accept-encoding"] ?? "", /^gzip, deflate(, br)?$/);
+    assert.equal((await send(typed("application/json; charset=klingon", plain))).headers["accept-encoding"], undefined);
+  });
+
+  it("links to the service's documentation from a 400 and a 422, if it has any", async () => {
+    for (const [path, link] of [["/documented", '</docs/idempotency>; rel="describedby"; type="text/html"'], ["/orders"]]) {
+      const { send } = visit(path!);
+      assert.equal(assertFirst(await send()).headers.link, undefined);
+      const refusals: [Call, Refusal][] =
+        [[{ key: undefined }, "key-missing"], [{ key: "a b" }, "key-invalid"], [{ body: "{" }, "body-invalid"], [{ body: "1" }, "key-reused"]];
+      for (const [request, name] of refusals) {
+        const reply = await send(request);
+        assertRefusal(reply, name);
+        assert.equal(reply.headers.link, link);
+      }
+    }
+  });
+
   for (const [what, [request, name]] of Object.entries(refused)) {
     it(`refuses ${what}, and leaves the key free`, async () => {
       const { send, rows } = visit("/orders");

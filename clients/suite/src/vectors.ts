@@ -24,8 +24,8 @@ export const vectors = JSON.parse(readFileSync(new URL("../vectors.json", import
 
 const response = [["content-type", "text/x-seeded"], ["location", "/caf\xe9"], ["set-cookie", "b=1"], ["set-cookie", "a=2"]];
 
-async function seed({ send, mark }: Visitor, key: string, request: string | null, requestBody: string): Promise<void> {
-  const body = JSON.stringify({ key, scope: mark, request, request_body: requestBody, response });
+async function seed({ send, mark }: Visitor, key: string, request: string | null, requestBody: string, more = {}): Promise<void> {
+  const body = JSON.stringify({ key, scope: mark, request, request_body: requestBody, response, ...more });
   assertFirst(await send({ path: "/seed", body, headers: { "Content-Type": "text/plain" } }), 204);
 }
 
@@ -51,6 +51,15 @@ export function vectorCases({ visit, needs }: Target): void {
   }
 
   const empty = Buffer.from('["POST","/orders",null,[""]]').toString("base64");
+  for (const response of [undefined, { erased: true }, "gone", ["gone", ["a"], ["a", 1]]]) {
+    it(`replays a key whose response was redacted to ${JSON.stringify(response) ?? "NULL"}`, async () => {
+      const visitor = visit("/orders");
+      await seed(visitor, "key", null, empty, { response, redacted: true });
+      const { status, headers, body } = await visitor.send({ body: "" });
+      assert.deepEqual([status, headers["idempotent-replayed"], body.length, await visitor.rows()], [202, "true", 0, 0]);
+    });
+  }
+
   for (const { header, key } of vectors.keys) {
     it(`${key === null ? "refuses" : "reads"} the key ${JSON.stringify(header.slice(0, 30))}`, async () => {
       const visitor = visit("/orders");

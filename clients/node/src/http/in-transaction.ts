@@ -3,16 +3,30 @@ import type { Database } from "../database/connection.ts";
 import { idemBegin, idemFinish } from "../database/statements.ts";
 import { transact, type Transaction } from "../database/transaction.ts";
 import { SwallowedError } from "../errors.ts";
+import { warn } from "../options.ts";
 import { type Answer, isFinal } from "./answer.ts";
 import { claimed, replayOf } from "./claim.ts";
 import type { Attempt, Outcome, Runner } from "./core.ts";
 import type { Settings } from "./settings.ts";
 
 export function inTransaction<Db>(database: Database<Db>, settings: Settings): Runner<Db> {
-  const { ttl, wait, timeoutMs } = settings;
+  const { ttl, wait, timeoutMs, isolation, otherConnections } = settings;
+  const options = { timeoutMs, isolation, otherConnections, route: {} };
+  let mayStray = otherConnections !== "allow";
+
+  /** An ORM that has not joined leaves the transaction empty, even where its own pool cannot be seen. */
+  function checkUse(transaction: Transaction<Db>, route: string, { status }: Answer): void {
+    if (mayStray && !transaction.used) {
+      if (status >= 400) return;
+      warn(`${route} succeeded without a query in the key's transaction. If it writes through a client of its own, a retry ` +
+        "can repeat that: use the db that the handler is given, or make every pool with joining() from idempotency-pg/joining. " +
+        'If it has nothing to write, set otherConnections: "allow"');
+    }
+    mayStray = false;
+  }
 
   function run(attempt: Attempt | undefined, work: (transaction: Transaction<Db>) => Promise<Answer>): Promise<Outcome> {
-    return transact(database, timeoutMs, async (transaction) => {
+    return transact(database, options, async (transaction) => {
       const row = await claimed(transaction.begin(attempt && idemBegin({ ...attempt, ttl, wait })));
       if (row?.outcome === "replay") return replayOf(row);
       const answer = await work(transaction);
@@ -25,7 +39,11 @@ export function inTransaction<Db>(database: Database<Db>, settings: Settings): R
   return async (attempt, handling) => {
     let answer: Answer | undefined;
     try {
-      return await run(attempt, async (transaction) => (answer = await transaction.work(handling.run, handling.collect)));
+      return await run(attempt, async (transaction) => {
+        answer = await transaction.work(handling.run, handling.collect);
+        checkUse(transaction, handling.route, answer);
+        return answer;
+      });
     } catch (error) {
       if (!(error instanceof SwallowedError) || !answer || answer.status < 400) throw error;
       // The work is undone, and its 4xx goes into a new transaction. A savepoint would do the same,

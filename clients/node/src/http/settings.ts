@@ -2,6 +2,7 @@
 import bytes from "bytes";
 import type pg from "pg";
 import type { Database } from "../database/connection.ts";
+import { checkTransactionSettings, type TransactionSettings } from "../database/settings.ts";
 import { checkNames, checkTimes } from "../options.ts";
 import type { ReplayCache } from "./core.ts";
 import type { FormatProblem } from "./problem.ts";
@@ -14,7 +15,7 @@ export type GuardOptions<Db> = Settings & (
 /** What became of a request. "rolled_back" stands for every other end that stored nothing. */
 export type OutcomeName = "new" | "replay" | "in_progress" | "reused" | "rolled_back";
 
-export interface Settings {
+export interface Settings extends TransactionSettings {
   /** How long a key is kept, as a PostgreSQL interval. By default, the setting idempotency.ttl. */
   ttl?: string;
   /** How long a duplicate waits for the first attempt, as a PostgreSQL interval. By default it does not. */
@@ -25,8 +26,6 @@ export interface Settings {
   header?: string;
   /** A number of bytes, or a size such as the default, "100kb". */
   maxBody?: number | string;
-  /** The limit on waiting for a connection, and on the handler. By default, 30 seconds. */
-  timeoutMs?: number;
   /** Gives refusals your API's error format. */
   formatProblem?: FormatProblem;
   /** Your API's page on idempotency keys. The guard's 400 and 422 link to it. */
@@ -50,6 +49,7 @@ export function checkSettings(options: Settings & { scope: unknown }, moreNames:
   }
   checkNames(options, [...NAMES, ...moreNames]);
   checkTimes(options);
+  checkTransactionSettings(options);
   for (const name of FUNCTIONS) {
     if (options[name] && typeof options[name] !== "function") throw new TypeError(`${name} must be a function`);
   }

@@ -5,7 +5,7 @@ import { Problem } from "idempotency-pg";
 import pg from "pg";
 import { listen, until } from "../../../suite/src/http.ts";
 import { type Address, type Driver, type DriverName, drivers, pgPool } from "./drivers.ts";
-import { type FrameworkName, frameworks, type Options, type Route, type Visit } from "./frameworks.ts";
+import { type FrameworkName, frameworks, type Mount, type Options, type Route, type Visit } from "./frameworks.ts";
 
 /** What a route does once it has written its mark. By default it then answers 201. */
 type Step = (db: unknown, visit: Visit & { last: string; id: number }) => unknown;
@@ -40,6 +40,7 @@ function steps(driver: Driver, admin: pg.Pool): Record<string, Step> {
       await run(db, last === "COMMIT" ? "COMMIT" : "ROLLBACK").catch(ignore);
       await write(db, mark).catch(ignore);
     },
+    "/run": (db, { body }) => run(db, body.toString()).then(ignore, ignore),
     "/late/*"(db, { last, mark }) {
       // The next turn comes while the guard is still committing or rolling back.
       void nextTurn().then(() => write(db, `${mark}-late`)).catch(ignore)
@@ -74,11 +75,13 @@ function stripeError({ status, type, message }: Problem): Response {
   return Response.json({ error: { type: "idempotency_error", code: type, message } }, { status });
 }
 
-export async function startService(framework: FrameworkName, name: DriverName, address: Address) {
+export async function startService(framework: FrameworkName | Mount, name: DriverName | typeof drivers.pg, address: Address) {
+  const mount = typeof framework === "string" ? frameworks[framework] : framework;
+  const connect = typeof name === "string" ? drivers[name] : name;
   const admin = pgPool(address);
-  const driver = drivers[name](address);
-  const single = drivers[name]({ ...address, max: 1 });
-  const unreachable = drivers[name]({ ...address, database: "no_such_database" });
+  const driver = connect(address);
+  const single = connect({ ...address, max: 1 });
+  const unreachable = connect({ ...address, database: "no_such_database" });
   const step = steps(driver, admin);
 
   function route(path: string, then: Step = ignore, options: Partial<Options> = {}, on = driver): Route {
@@ -94,13 +97,14 @@ export async function startService(framework: FrameworkName, name: DriverName, a
   }
 
   const stripe = { formatProblem: stripeError };
-  const guarded = await frameworks[framework]([
+  const guarded = await mount([
     ...Object.entries(step).map(([path, then]) => route(path, then)),
     route("/starved", () => single.outside(), { timeoutMs: 300 }, single),
     route("/unreachable", ignore, {}, unreachable),
     route("/optional", ignore, { required: false }),
     route("/optional/caught/*", step["/caught/*"], { required: false }),
     route("/renamed", ignore, { header: "X-Request-Key" }),
+    route("/documented", ignore, { documentationUrl: "/docs/idempotency" }),
     route("/small", ignore, { maxBody: 20 }),
     route("/brief", ignore, { ttl: "200ms" }),
     route("/patient", step["/slow"], { wait: "2min" }),
