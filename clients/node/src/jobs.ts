@@ -1,157 +1,169 @@
 // Guards for work that has no HTTP request: queue consumers, jobs and calls of outside services.
 import type pg from "pg";
-import type { Database, Row, Statement } from "./database/connection.ts";
-import { type Claim, idemBegin, idemCheckpoint, idemFinish, idemOnce, idemRelease } from "./database/statements.ts";
-import { transact } from "./database/transaction.ts";
+import { insideTransaction } from "./database/context.ts";
+import { type Claim, idemBegin, idemFinish, idemOnce } from "./database/statements.ts";
+import { DEFAULT_TIMEOUT_MS } from "./database/time-limit.ts";
+import { checkTransactionSettings, transact, type Transaction, type TransactionSettings } from "./database/transaction.ts";
 import { type Source, toDatabase } from "./drivers/pg.ts";
 import { InProgress } from "./errors.ts";
-import { checkText, checkTimes } from "./options.ts";
+import { redirectOf } from "./http/redirect.ts";
+import { begin, HeldLease } from "./lease/held.ts";
+import { type Lease, runJob } from "./lease/job.ts";
+import { type AsJson, fromJson, requestJson, wholeJson } from "./lease/json.ts";
+import { checkLeaseSettings, LEASE_OPTIONS, type LeaseSettings, TRANSACTION_OPTIONS } from "./lease/options.ts";
+import { checkNames, checkText, checkTimes, warn } from "./options.ts";
 
-export interface OnceOptions {
+export type { RouteHandler } from "./http/leased-resume.ts";
+export type { RouteLease } from "./http/leased.ts";
+export { type AbandonedOptions, completeAbandoned } from "./lease/abandoned.ts";
+export type { Lease } from "./lease/job.ts";
+export { type KeyState, lookup } from "./lease/lookup.ts";
+
+/**
+ * The options of `once`.
+ *
+ * @example
+ * const options: OnceOptions = { scope: "order-queue", key: message.id, request: message.body };
+ */
+export interface OnceOptions extends TransactionSettings {
   key: string;
   /** Keeps these keys apart from those of other queues or users. */
   scope: string;
-  /** Any JSON value. The same key with another request throws KeyReused. */
+  /** JSON, which may hold a FormData, a File, a Map or a Set. The same key with another request throws KeyReused. */
   request?: unknown;
   /** A PostgreSQL interval. By default, the setting idempotency.ttl. */
   ttl?: string;
-  /** The limit on waiting for a connection, and on the work in one transaction. By default, 30 seconds. */
-  timeoutMs?: number;
 }
 
-export interface LeaseOptions extends OnceOptions {
-  /** A PostgreSQL interval, after which another attempt may take over. Each `save` starts it again. */
-  lease: string;
+/**
+ * The options of `leased`. Its lease is renewed only with `kind` or `renewForMs`, or from its first step.
+ *
+ * @example
+ * const options: LeaseOptions = { scope: "payouts", key: payout.id, request: payout, lease: "30 seconds" };
+ */
+export interface LeaseOptions extends OnceOptions, LeaseSettings {
   /** A PostgreSQL interval: how long to wait for another attempt before InProgress is thrown. */
   wait?: string;
 }
 
-/** What a value becomes when it is stored as JSON and read back. A Date becomes a string, for one. */
-type AsJson<T> = unknown extends T ? T
-  : T extends { toJSON(): infer Json } ? Json
-  : T extends object ? { [Name in keyof T]: AsJson<T[Name]> }
-  : T;
-
-export interface Lease<Db> {
-  /** Counts from 1. */
-  readonly attempt: number;
-  /** What this or an earlier attempt last saved, or undefined. */
-  readonly checkpoint: unknown;
-  /** Commits a checkpoint together with `writes`, and renews the lease. */
-  save(checkpoint: unknown, writes?: (db: Db) => unknown): Promise<void>;
-  /** Commits the final writes, and stores what they return as the result. */
-  finish<T>(writes: (db: Db) => T | PromiseLike<T>): Promise<AsJson<T>>;
+interface Done<T> {
+  result: AsJson<T>;
+  replayed: boolean;
 }
 
-/** Runs `work` in the transaction that spends the key. Returns false, without running it, for a repeat. */
+const ONCE_OPTIONS = ["key", "scope", "request", "ttl", ...TRANSACTION_OPTIONS];
+
+const USE_THE_ROUTE = "for a route that calls an outside service, use guard.leased in place of guard";
+
+/**
+ * Runs `work` in the transaction that spends the key. Returns false, without running it, for a repeat.
+ *
+ * @example
+ * await once(pool, { scope: "order-queue", key: message.id }, (db) => db.query("INSERT INTO orders DEFAULT VALUES"));
+ */
 export async function once<Db = pg.ClientBase>(
   source: Source<Db>,
   options: OnceOptions,
   work: (db: Db) => unknown,
 ): Promise<boolean> {
-  const statement = idemOnce(claimOf(options));
-  return transact(toDatabase(source), options.timeoutMs, async (transaction) => {
+  const statement = idemOnce(await claimOf(options, ONCE_OPTIONS));
+  return transact(toDatabase(source), options, async (transaction) => {
     if ((await transaction.begin(statement))?.first !== "true") return false;
-    await transaction.work(work, () => {});
-    await transaction.commit();
+    await workAndCommit(transaction, work, () => transaction.commit());
     return true;
   });
 }
 
 /**
+ * Like `once`, but it stores what `work` returns as JSON, and gives that to every repeat.
+ *
+ * @example
+ * const { result, replayed } = await once.withResult(pool, { scope: user.id, key }, (db) => createOrder(db));
+ */
+once.withResult = async function withResult<T, Db = pg.ClientBase>(
+  source: Source<Db>,
+  options: OnceOptions,
+  work: (db: Db) => T | PromiseLike<T>,
+): Promise<Done<T>> {
+  const claim = await claimOf(options, ONCE_OPTIONS);
+  const wait = `${Math.ceil(Math.min(options.timeoutMs ?? DEFAULT_TIMEOUT_MS, 2 ** 31 - 1))} ms`;
+  return transact(toDatabase(source), options, async (transaction) => {
+    const row = (await transaction.begin(idemBegin({ ...claim, wait })))!;
+    if (row.outcome === "replay") return { result: fromJson(row.response) as AsJson<T>, replayed: true };
+    if (row.outcome !== "new") throw new InProgress("another attempt holds the key");
+    if (row.attempt !== "1") throw new InProgress("the key's lease was abandoned");
+
+    let response: string | null = null;
+    await workAndCommit(transaction, work, (result) =>
+      transaction.commit(idemFinish(claim, (response = wholeJson("the result", result)), {})));
+    return { result: fromJson(response) as AsJson<T>, replayed: false };
+  });
+};
+
+/** A redirect that is thrown, as in a Server Action of Next.js, is a success: it goes on after the commit. */
+async function workAndCommit<Db>(
+  transaction: Transaction<Db>,
+  work: (db: Db) => unknown,
+  commit: (result: unknown) => Promise<unknown>,
+): Promise<void> {
+  const redirects: unknown[] = [];
+  await commit(await transaction.work(async (db) => {
+    try {
+      return await work(db);
+    } catch (error) {
+      if (!redirectOf(error)) throw error;
+      return void redirects.push(error);
+    }
+  }, (result) => result));
+  if (redirects.length > 0) throw redirects[0];
+}
+
+/**
  * Runs `work` under a lease, with no transaction open, and stores its result as JSON. A repeat gets
- * that result back. If `work` throws, the lease is released and the next attempt has its checkpoint.
+ * that result back. If `work` throws, the lease is released and the next attempt has its steps.
+ *
+ * @example
+ * const { result } = await leased(pool, { scope: "payouts", key: payout.id, lease: "30 seconds" }, async (lease) => {
+ *   const transfer = await lease.step("transfer", (idempotencyKey) => bank.transfer(payout, { idempotencyKey }));
+ *   return lease.finish((db) => recordPayout(db, transfer));
+ * });
  */
 export async function leased<T, Db = pg.ClientBase>(
   source: Source<Db>,
   options: LeaseOptions,
   work: (lease: Lease<Db>) => T | PromiseLike<T>,
-): Promise<{ result: AsJson<T>; replayed: boolean }> {
-  if (options.lease === undefined) throw new TypeError('the option lease is required, such as "30 seconds"');
-  const claim = { ...claimOf(options), lease: options.lease, wait: options.wait };
+): Promise<Done<T>> {
+  checkLeaseSettings(options);
+  const { kind, wait, renewForMs } = options;
+  const saved = kind === undefined ? {} : { kind, request: wholeJson("the request", options.request) ?? undefined };
+  const claim = await claimOf(options, [...ONCE_OPTIONS, ...LEASE_OPTIONS, "wait"]);
   const database = toDatabase(source);
-  const row = await commitOne(database, options.timeoutMs, idemBegin(claim));
+
+  const nested = insideTransaction();
+  if (nested) warn(`leased was called inside a guarded transaction, which holds a connection meanwhile and does not undo it: ${USE_THE_ROUTE}`);
+  const row = await begin(database, options, { ...claim, wait }, saved);
   if (row.outcome === "replay") return { result: fromJson(row.response) as AsJson<T>, replayed: true };
-  if (row.outcome !== "new") throw new InProgress("another attempt holds the key");
+  if (row.outcome !== "new") {
+    throw new InProgress(`another attempt holds the key${nested ? `, and it may be the guard around this call: ${USE_THE_ROUTE}` : ""}`);
+  }
 
-  const lease = new HeldLease(database, options.timeoutMs, claim, row);
+  const held = new HeldLease(database, options, { key: claim.key, scope: claim.scope }, row);
   try {
-    const result = await work(lease);
-    if (lease.response === undefined) await lease.finish(() => result);
-    return { result: fromJson(lease.response) as AsJson<T>, replayed: false };
-  } catch (error) {
-    await lease.release();
-    throw error;
+    await held.describe(saved);
+    if (kind !== undefined || renewForMs !== undefined) held.renew();
+    const result = await runJob(held, options, kind === undefined ? options.request : fromJson(saved.request), work);
+    return { result: result as AsJson<T>, replayed: false };
+  } finally {
+    await held.release();
   }
 }
 
-class HeldLease<Db> implements Lease<Db> {
-  readonly attempt: number;
-  checkpoint: unknown;
-  /** The stored result, once the key is finished. */
-  response?: string | null;
-  /** Private to JavaScript too, so that logging the lease does not show it. */
-  readonly #token: string;
-
-  constructor(
-    private readonly database: Database<Db>,
-    private readonly timeoutMs: number | undefined,
-    private readonly claim: Claim,
-    row: Row,
-  ) {
-    this.attempt = Number(row.attempt);
-    this.checkpoint = fromJson(row.checkpoint);
-    this.#token = row.token!;
-  }
-
-  readonly save: Lease<Db>["save"] = async (checkpoint, writes) => {
-    const json = toJson(checkpoint);
-    await transact(this.database, this.timeoutMs, async (transaction) => {
-      await transaction.begin(idemCheckpoint(this.claim, json, this.#token));
-      if (writes) await transaction.work(writes, () => {});
-      await transaction.commit();
-    });
-    if (json !== null) this.checkpoint = fromJson(json);
-  };
-
-  readonly finish: Lease<Db>["finish"] = async (writes) => {
-    this.response = await transact(this.database, this.timeoutMs, async (transaction) => {
-      await transaction.begin();
-      const response = await transaction.work(writes, toJson);
-      // Not sent with the COMMIT: only this call keeps a former owner's writes from committing.
-      await transaction.run(idemFinish(this.claim, response, { token: this.#token }));
-      await transaction.commit();
-      return response;
-    });
-    return fromJson(this.response) as never;
-  };
-
-  /** If this fails, the lease runs out by itself. */
-  async release(): Promise<void> {
-    await commitOne(this.database, this.timeoutMs, idemRelease(this.claim, this.#token)).catch(() => {});
-  }
-}
-
-function commitOne<Db>(database: Database<Db>, timeoutMs: number | undefined, statement: Statement): Promise<Row> {
-  return transact(database, timeoutMs, async (transaction) => {
-    const row = await transaction.begin(statement);
-    await transaction.commit();
-    return row!;
-  });
-}
-
-function claimOf(options: OnceOptions): Claim {
+async function claimOf(options: OnceOptions, known: string[]): Promise<Claim> {
   const { key, scope, request, ttl } = options;
+  checkNames(options, known);
   checkTimes(options);
+  checkTransactionSettings(options);
   checkText("key", key);
   checkText("scope", scope);
-  return { key, scope, request: toJson(request), ttl };
-}
-
-function toJson(value: unknown): string | null {
-  return JSON.stringify(value) ?? null;
-}
-
-function fromJson(text: string | null | undefined): unknown {
-  return typeof text === "string" ? JSON.parse(text) : undefined;
+  return { key, scope, request: await requestJson(request), ttl };
 }

@@ -1,0 +1,49 @@
+// Runs a leased route's handler with no client and no framework, on the request that was saved.
+import type pg from "pg";
+import { IdempotencyError, TransactionMisuse } from "../errors.ts";
+import type { HeldLease, HeldOptions } from "../lease/held.ts";
+import { fromJson } from "../lease/json.ts";
+import type { SavedRequest } from "../lease/progress.ts";
+import { answerOf, isFinal, storable } from "./answer.ts";
+import { type GuardInput, parseForm } from "./core.ts";
+import { orRedirect, type RouteLease, runRoute } from "./leased.ts";
+import { isJson, mediaTypeOf, readJson } from "./stored-request.ts";
+
+/**
+ * A handler that both a leased route and `completeAbandoned` can run. It returns a Response.
+ *
+ * @example
+ * const placeOrder: RouteHandler = (lease, { json }) => lease.finish(async (db) => Response.json(await insert(db, json)));
+ */
+export type RouteHandler<Db = pg.ClientBase> = (lease: RouteLease<Db>, input: GuardInput) => unknown;
+
+export async function resumeRoute<Db>(
+  held: HeldLease<Db>,
+  options: HeldOptions,
+  saved: SavedRequest,
+  handler: RouteHandler<Db>,
+): Promise<void> {
+  const input = inputOf(held.name.scope, saved);
+  const answer = await runRoute(held, options, {
+    target: saved.target,
+    run: orRedirect((lease) => handler(lease, input)),
+    collect: async (returned) => storable(await answerOf(returned)),
+  });
+  if (!isFinal(answer)) throw new IdempotencyError(`the handler answered ${answer.status}`);
+}
+
+function inputOf(scope: string, saved: SavedRequest): GuardInput {
+  const body = Buffer.from(saved.body, "base64");
+  let json = fromJson(saved.json);
+  if (json === undefined && body.length > 0 && isJson(mediaTypeOf(saved.type))) json = readJson(saved.type, body).json;
+
+  const input = { scope, body, json, formData: () => parseForm(saved.type, body) };
+  for (const name of ["req", "res", "next", "context"]) {
+    Object.defineProperty(input, name, {
+      get() {
+        throw new TransactionMisuse(`completeAbandoned has no ${name} to give: use scope, json, body or lease.target, and return a Response`);
+      },
+    });
+  }
+  return input;
+}

@@ -1,0 +1,160 @@
+// A route that calls an outside service. It holds a lease, and no transaction, while it does.
+import type { Database } from "../database/connection.ts";
+import { withoutTransaction } from "../database/context.ts";
+import { DEFAULT_TIMEOUT_MS, within } from "../database/time-limit.ts";
+import { IdempotencyError, messageOf, sqlstate, SwallowedError, TransactionMisuse } from "../errors.ts";
+import { begin, HeldLease, type HeldOptions, type Result } from "../lease/held.ts";
+import { toJson } from "../lease/json.ts";
+import { checkLeaseSettings, type LeaseSettings, type Steps } from "../lease/options.ts";
+import type { SavedRequest, Work } from "../lease/progress.ts";
+import { type Answer, isFinal } from "./answer.ts";
+import { claimed, replayOf } from "./claim.ts";
+import type { GuardOptions, Handling, Outcome, Runner } from "./core.ts";
+import { redirectOf } from "./redirect.ts";
+
+export { LEASE_OPTIONS, type LeaseSettings } from "../lease/options.ts";
+
+/**
+ * What a leased route gives its handler in place of a transaction.
+ *
+ * @example
+ * const charge = await lease.step("charge", (idempotencyKey) => provider.charge(json, { idempotencyKey }));
+ * return lease.finish(async (db) => Response.json(await createOrder(db, charge), { status: 201 }));
+ */
+export interface RouteLease<Db> extends Steps<Db> {
+  /** The path and the query, as they were sent. Unlike the framework's request, completeAbandoned has it too. */
+  readonly target: string;
+  /** Commits the final writes together with the response that they return or send. */
+  finish<T>(writes: (db: Db) => T | PromiseLike<T>): Promise<T>;
+}
+
+type Handler<Db> = Pick<Handling<RouteLease<Db>>, "target" | "run" | "collect">;
+
+export function underLease<Db>(database: Database<Db>, given: GuardOptions<Db> & LeaseSettings): Runner<RouteLease<Db>> {
+  checkLeaseSettings(given);
+  const options = { ...given, route: given };
+  const { kind, ttl, wait } = options;
+  return async (attempt, handling) => {
+    if (!attempt) return runRoute(HeldLease.withoutKey(database, options, handling.input.scope), options, handling);
+    const work = kind === undefined ? {} : { kind, http: savedRequest(handling) };
+    const row = await claimed(begin(database, options, { ...attempt, ttl, wait }, work));
+    if (row.outcome === "replay") return replayOf(row);
+    return runRoute(new HeldLease(database, options, { key: attempt.key, scope: attempt.scope }, row), options, handling, work);
+  };
+}
+
+function savedRequest({ method, target, contentType, input }: Handling<never>): SavedRequest {
+  return { method, target, type: contentType, body: input.body.toString("base64"), json: toJson(input.json) ?? undefined };
+}
+
+/** Runs the handler, and then either has stored its answer or releases the lease. */
+export async function runRoute<Db>(held: HeldLease<Db>, options: HeldOptions, handler: Handler<Db>, work: Work = {}): Promise<Outcome> {
+  const route = new RouteAttempt(held, options, handler);
+  try {
+    await held.describe(work);
+    held.renew();
+    return await route.run();
+  } catch (error) {
+    if (!route.stored) throw error;
+    // The work has committed, and every retry would get this answer.
+    (options.onError ?? console.error)(error);
+    return route.stored;
+  } finally {
+    await held.release();
+  }
+}
+
+class RouteAttempt<Db> {
+  stored?: Outcome;
+  private tryAgain?: Answer;
+  private finishing?: Promise<unknown>;
+  /** Why the last finish failed, if it did. */
+  private failures: unknown[] = [];
+
+  constructor(private readonly held: HeldLease<Db>, private readonly options: HeldOptions, private readonly handler: Handler<Db>) {}
+
+  async run(): Promise<Outcome> {
+    const { held, handler } = this;
+    const lease: RouteLease<Db> = {
+      attempt: held.attempt,
+      target: handler.target,
+      step: (name, call, writes) => held.step(name, call, writes) as never,
+      finish: (writes) => (this.finishing = this.finish(writes)) as never,
+    };
+    // A finish that was not awaited still decides the answer.
+    const returned = await withoutTransaction(this.options, () => handler.run(lease).finally(() => this.finishing?.catch(() => {})));
+    const decided = this.stored ?? this.tryAgain;
+    if (decided) return decided;
+
+    const answer = await this.collectInTime(returned);
+    if (!isFinal(answer)) return answer;
+    this.checkNothingWasLost(answer, this.failures);
+    return this.store(answer);
+  }
+
+  private async finish<T>(writes: (db: Db) => T | PromiseLike<T>): Promise<T> {
+    if (this.stored ?? this.tryAgain) throw new TransactionMisuse("the finish came twice in one attempt");
+    let returned!: T;
+    let answer: Answer | undefined;
+    try {
+      const row = await this.held.finish(orRedirect(writes), async (value) => {
+        answer = await this.handler.collect((returned = value));
+        if (!isFinal(answer)) return undefined;
+        this.checkNothingWasLost(answer, []);
+        return resultOf(answer);
+      });
+      if (row) this.stored = outcomeOf(answer!, row.expires);
+      else this.tryAgain = answer;
+    } catch (error) {
+      this.failures = [error];
+      if (!(error instanceof SwallowedError) || !answer || answer.status < 400) throw error;
+      // The writes caught a database error and are undone. Their refusal is stored without them.
+      await this.store(answer);
+    }
+    return returned;
+  }
+
+  private async store(answer: Answer): Promise<Outcome> {
+    return (this.stored = outcomeOf(answer, (await this.held.store(resultOf(answer))).expires));
+  }
+
+  /**
+   * A handler may catch a failure of its own writes, and refuse the request. It may not claim success.
+   * Nor may it decline because we could not save a step: the card may have been charged by then.
+   */
+  private checkNothingWasLost({ status }: Answer, failures: unknown[]): void {
+    for (const cause of [...this.held.unsaved.values(), ...failures]) {
+      if (cause instanceof IdempotencyError) throw cause;
+      if (status < 400 || /^(?:08|5[378])/.test(sqlstate(cause) ?? "")) {
+        throw new TransactionMisuse(`the handler caught the failure of a lease's writes: ${messageOf(cause)}`, { cause });
+      }
+    }
+  }
+
+  private collectInTime(returned: unknown): Promise<Answer> {
+    const { timeoutMs = DEFAULT_TIMEOUT_MS } = this.options;
+    return within(timeoutMs, this.handler.collect(returned), () => new TransactionMisuse(
+      `the handler returned, but gave no complete response within timeoutMs (${timeoutMs} ms): return a Response, or send one`,
+    ));
+  }
+}
+
+export function orRedirect<Given, T>(code: (given: Given) => T | PromiseLike<T>): (given: Given) => Promise<T> {
+  return async (given) => {
+    try {
+      return await code(given);
+    } catch (error) {
+      const redirect = redirectOf(error);
+      if (!redirect) throw error;
+      return redirect as T;
+    }
+  };
+}
+
+function resultOf({ status, headers, body }: Answer): Result {
+  return { response: JSON.stringify(headers), status, body };
+}
+
+function outcomeOf(answer: Answer, expires: string | null | undefined): Outcome {
+  return expires ? { ...answer, expiresAt: Number(expires) } : answer;
+}

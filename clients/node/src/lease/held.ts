@@ -1,0 +1,236 @@
+// A lease that this process owns. It borrows a connection only for the moment of each commit.
+import { randomUUID } from "node:crypto";
+import type { Database, Row, Statement } from "../database/connection.ts";
+import { insideTransaction } from "../database/context.ts";
+import { type Claim, idemCheckpoint, idemFinish, idemRelease, type Name } from "../database/statements.ts";
+import { transact, type TransactionOptions } from "../database/transaction.ts";
+import { InvalidInput, LeaseLost, TransactionMisuse } from "../errors.ts";
+import { checkText } from "../options.ts";
+import { fromJson, toJson, wholeJson } from "./json.ts";
+import type { LeaseSettings } from "./options.ts";
+import { type Progress, progressJson, readProgress, stepKey, type Work } from "./progress.ts";
+import { DEFAULT_RENEW_FOR_MS, keepRenewing } from "./renewal.ts";
+import { beginLease } from "./statements.ts";
+
+export type HeldOptions = LeaseSettings & TransactionOptions;
+
+/** What a finish stores. */
+export interface Result {
+  response: string | null;
+  status?: number;
+  body?: Buffer;
+}
+
+export function runAlone<Db>(database: Database<Db>, options: TransactionOptions, statement: Statement): Promise<Row> {
+  return transact(database, options, async (transaction) => (await transaction.alone(statement))!);
+}
+
+/** Commits a lease if the key is free. `work` is stored with it if it has a kind. */
+export function begin<Db>(database: Database<Db>, options: HeldOptions, claim: Claim, work: Work): Promise<Row> {
+  const first = work.kind === undefined ? null : progressJson({ ...work, steps: {} });
+  return runAlone(database, options, beginLease({ ...claim, lease: options.lease }, first));
+}
+
+export class HeldLease<Db> {
+  readonly attempt: number;
+  progress: Progress;
+  finished = false;
+  /** The last failure to commit each step, until that step succeeds. */
+  readonly unsaved = new Map<string, unknown>();
+
+  /** Private to JavaScript too, so that logging the lease does not show it. */
+  readonly #token?: string;
+  private readonly claim: Claim;
+  private readonly lengthMs: number;
+  private readonly begunWithKind: boolean;
+  /** The steps that this attempt is running, or has done. */
+  private readonly steps = new Map<string, "running" | "done">();
+  /** Each checkpoint replaces the last, so they are written one after the other. */
+  private saving: Promise<unknown> = Promise.resolve();
+  /** The checkpoint to go back to, for as long as this attempt has only added the kind to it. */
+  private withoutKind?: Progress;
+  private writing = 0;
+  private lost?: LeaseLost;
+  private stopRenewing?: () => void;
+
+  /** `row` is the answer "new". Without one, the request has no key, and only its writes are stored. */
+  constructor(
+    private readonly database: Database<Db>,
+    private readonly options: HeldOptions,
+    readonly name: Name,
+    row: Row = {},
+  ) {
+    this.claim = { key: name.key, scope: name.scope, request: null, lease: options.lease };
+    this.attempt = Number(row.attempt ?? 1);
+    this.progress = readProgress(row.checkpoint);
+    this.lengthMs = Number(row.length);
+    this.#token = row.token ?? undefined;
+    this.begunWithKind = Boolean(row.saved);
+  }
+
+  static withoutKey<Db>(database: Database<Db>, options: HeldOptions, scope: string): HeldLease<Db> {
+    return new HeldLease(database, options, { scope, key: randomUUID() });
+  }
+
+  /** Offers the key to completeAbandoned, unless an earlier attempt has. */
+  async describe(work: Work): Promise<void> {
+    if (work.kind === undefined || this.progress.kind !== undefined) return;
+    const before = this.progress;
+    if (this.begunWithKind) this.progress = { ...before, ...work };
+    else await this.checkpoint((progress) => ({ ...progress, ...work }));
+    this.withoutKind = before;
+  }
+
+  renew(): void {
+    const { renewForMs = DEFAULT_RENEW_FOR_MS, onError = console.error } = this.options;
+    const token = this.#token;
+    if (this.stopRenewing || token === undefined) return;
+    this.stopRenewing = keepRenewing(this.lengthMs, renewForMs, async () => {
+      try {
+        await runAlone(this.database, this.options, idemCheckpoint(this.claim, null, token));
+      } catch (error) {
+        if (error instanceof LeaseLost) this.lose(error);
+        else if (!this.finished) onError(error);
+      }
+    });
+  }
+
+  async step(name: string, call: (key: string) => unknown, writes?: (db: Db, result: never) => unknown): Promise<unknown> {
+    checkText("step's name", name);
+    if (name === "" || name.includes("\0")) throw new InvalidInput("a step's name must not be empty or have a NUL");
+    const step = `the step ${JSON.stringify(name)}`;
+    if (this.finished) throw new TransactionMisuse(`${step} came after the finish`);
+    this.checkNotWriting(step);
+    if (this.steps.has(name)) throw new TransactionMisuse(`${step} came twice in one attempt: give each call a name of its own`);
+    this.withoutKind = undefined;
+    this.renew();
+
+    this.steps.set(name, "running");
+    try {
+      if (!Object.hasOwn(this.progress.steps, name)) {
+        if (this.lost) throw this.lost;
+        await this.saveStep(name, `the result of ${step}`, await call(stepKey(this.name.scope, this.name.key, name)), writes);
+      }
+    } catch (error) {
+      this.steps.delete(name);
+      throw error;
+    }
+    this.steps.set(name, "done");
+    return fromJson(this.progress.steps[name]);
+  }
+
+  async save(checkpoint: unknown, writes?: (db: Db) => unknown): Promise<void> {
+    const json = toJson(checkpoint);
+    this.checkNotWriting("save");
+    this.withoutKind = undefined;
+    await this.checkpoint((progress) => (json === null ? progress : { ...progress, checkpoint: fromJson(json) }), writes);
+  }
+
+  /** Commits `writes` with the result that `complete` makes of them. Without a result, they roll back. */
+  async finish<T>(
+    writes: (db: Db) => T | PromiseLike<T>,
+    complete: (value: T) => Result | undefined | Promise<Result | undefined>,
+  ): Promise<Row | undefined> {
+    this.checkNoStepRuns();
+    const row = await transact(this.database, this.options, async (transaction) => {
+      await transaction.begin();
+      const result = await this.whileWriting(() => transaction.work(writes, complete));
+      if (!result) return undefined;
+      // Not sent with the COMMIT: only this call keeps a former owner's writes from committing.
+      const finished = this.#token ? await transaction.run(this.finishing(result)) : {};
+      await transaction.commit();
+      return finished;
+    });
+    if (row) this.end();
+    return row;
+  }
+
+  /** A finish without writes. */
+  async store(result: Result): Promise<Row> {
+    this.checkNoStepRuns();
+    const row = this.#token ? await runAlone(this.database, this.options, this.finishing(result)) : {};
+    this.end();
+    return row;
+  }
+
+  /** Lets the next attempt start at once. If this fails, the lease runs out by itself. */
+  async release(): Promise<void> {
+    const { withoutKind } = this;
+    this.lose(new LeaseLost("this attempt has ended"));
+    if (this.finished || this.#token === undefined) return;
+    try {
+      // Nothing is half done, and the client may have been refused, so no job may go on with its request.
+      if (withoutKind) await this.checkpoint(() => withoutKind);
+      await runAlone(this.database, this.options, idemRelease(this.claim, this.#token));
+    } catch {
+      // The error that led here matters more.
+    }
+  }
+
+  private async saveStep(name: string, what: string, result: unknown, writes?: (db: Db, result: never) => unknown): Promise<void> {
+    try {
+      const json = wholeJson(what, result) ?? "null";
+      await this.checkpoint(
+        (progress) => ({ ...progress, steps: { ...progress.steps, [name]: json } }),
+        writes && ((db) => writes(db, fromJson(json) as never)),
+        what,
+      );
+      this.unsaved.delete(name);
+    } catch (error) {
+      this.unsaved.set(name, error);
+      throw error;
+    }
+  }
+
+  private checkpoint(change: (progress: Progress) => Progress, writes?: (db: Db) => unknown, what?: string): Promise<void> {
+    const named = (cause: unknown): never => {
+      throw what && cause instanceof InvalidInput ? new InvalidInput(`${what} cannot be stored: ${cause.message}`, { cause }) : cause;
+    };
+    const saved = this.saving.then(async () => {
+      const progress = change(this.progress);
+      const json = progress === this.progress ? null : progressJson(progress);
+      const statement = this.#token === undefined ? undefined : idemCheckpoint(this.claim, json, this.#token);
+      await transact(this.database, this.options, async (transaction) => {
+        if (!writes) return statement && transaction.alone(statement).catch(named);
+        await transaction.begin(statement).catch(named);
+        await this.whileWriting(() => transaction.work(writes, () => {}));
+        return transaction.commit();
+      });
+      this.progress = progress;
+    });
+    this.saving = saved.catch(() => {});
+    return saved;
+  }
+
+  private finishing(result: Result): Statement {
+    return idemFinish(this.claim, result.response, { ...result, token: this.#token });
+  }
+
+  private async whileWriting<T>(writes: () => Promise<T>): Promise<T> {
+    this.writing++;
+    return writes().finally(() => this.writing--);
+  }
+
+  /** It would wait for the transaction that waits for it. */
+  private checkNotWriting(what: string): void {
+    if (this.writing > 0 && insideTransaction()) throw new TransactionMisuse(`${what} cannot run inside a lease's writes`);
+  }
+
+  private checkNoStepRuns(): void {
+    this.checkNotWriting("the finish");
+    for (const [name, state] of this.steps) {
+      if (state === "running") throw new TransactionMisuse(`the step ${JSON.stringify(name)} is still running: await it`);
+    }
+  }
+
+  private lose(error: LeaseLost): void {
+    this.lost ??= error;
+    this.stopRenewing?.();
+    this.stopRenewing = () => {};
+  }
+
+  private end(): void {
+    this.finished = true;
+    this.stopRenewing?.();
+  }
+}

@@ -1,0 +1,43 @@
+// What routes, jobs and completeAbandoned have in common: the options of a lease, and its steps.
+import { checkText } from "../options.ts";
+import type { AsJson } from "./json.ts";
+
+export interface LeaseSettings {
+  /** A PostgreSQL interval: how long after its owner has died another attempt may take over. */
+  lease: string;
+  /** Names this kind of work for completeAbandoned. With it, the request is stored until the key is finished. */
+  kind?: string;
+  /** For how long the lease is renewed while the work runs. By default 10 minutes, and 0 means not at all. */
+  renewForMs?: number;
+  /** Gets the errors that nobody else does, such as that of a renewal. By default, console.error. */
+  onError?: (error: unknown) => void;
+}
+
+export const LEASE_OPTIONS = ["lease", "kind", "renewForMs", "onError"];
+export const TRANSACTION_OPTIONS = ["timeoutMs", "isolation", "otherConnections"];
+
+export function checkLeaseSettings({ lease, kind, renewForMs }: LeaseSettings): void {
+  if (lease === undefined) throw new TypeError('the option lease is required, such as "30 seconds"');
+  if (kind !== undefined) checkText("kind", kind);
+  if (renewForMs !== undefined && !(typeof renewForMs === "number" && renewForMs >= 0)) {
+    throw new TypeError("renewForMs must be a number that is not negative");
+  }
+}
+
+export interface Steps<Db> {
+  /** Counts from 1. */
+  readonly attempt: number;
+  /**
+   * Runs `call` unless an earlier attempt has saved its result, and then commits that result together
+   * with `writes`. Pass the key on to the outside service, since a crash can make the call run again.
+   * The result is stored as JSON until the key is finished, so it must hold no card number.
+   *
+   * @example
+   * const charge = await lease.step("charge", (idempotencyKey) => stripe.charges.create(params, { idempotencyKey }));
+   */
+  step<T>(
+    name: string,
+    call: (idempotencyKey: string) => T | PromiseLike<T>,
+    writes?: (db: Db, result: AsJson<T>) => unknown,
+  ): Promise<AsJson<T>>;
+}
