@@ -5,14 +5,14 @@ import { DEFAULT_TIMEOUT_MS, within } from "../database/time-limit.ts";
 import { IdempotencyError, messageOf, sqlstate, SwallowedError, TransactionMisuse } from "../errors.ts";
 import { begin, HeldLease, type HeldOptions, type Result } from "../lease/held.ts";
 import { toJson } from "../lease/json.ts";
-import { checkLeaseSettings, type LeaseSettings, type Steps } from "../lease/options.ts";
+import { checkLeaseSettings, LEASE_OPTIONS, type LeaseSettings, type Steps } from "../lease/options.ts";
 import type { SavedRequest, Work } from "../lease/progress.ts";
 import { type Answer, isFinal } from "./answer.ts";
 import { claimed, replayOf } from "./claim.ts";
-import type { GuardOptions, Handling, Outcome, Runner } from "./core.ts";
+import { Guard, type GuardOptions, type Handling, type Outcome, type Runner } from "./core.ts";
 import { redirectOf } from "./redirect.ts";
 
-export { LEASE_OPTIONS, type LeaseSettings } from "../lease/options.ts";
+export type { LeaseSettings };
 
 /**
  * What a leased route gives its handler in place of a transaction.
@@ -30,7 +30,11 @@ export interface RouteLease<Db> extends Steps<Db> {
 
 type Handler<Db> = Pick<Handling<RouteLease<Db>>, "target" | "run" | "collect">;
 
-export function underLease<Db>(database: Database<Db>, given: GuardOptions<Db> & LeaseSettings): Runner<RouteLease<Db>> {
+export function leasedGuard<Db>(options: GuardOptions<Db> & LeaseSettings & { scope: unknown }): Guard<RouteLease<Db>> {
+  return new Guard(options, (database) => underLease(database as Database<Db>, options), LEASE_OPTIONS);
+}
+
+function underLease<Db>(database: Database<Db>, given: GuardOptions<Db> & LeaseSettings): Runner<RouteLease<Db>> {
   checkLeaseSettings(given);
   const options = { ...given, route: given };
   const { kind, ttl, wait } = options;
