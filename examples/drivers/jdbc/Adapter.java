@@ -8,7 +8,8 @@ import java.util.UUID;
 /** Puts Pay.java at the command of test_drivers.py. */
 final class Adapter {
   private static Connection connect() throws SQLException {
-    String url = "jdbc:postgresql://127.0.0.1:" + System.getenv("PGPORT") + "/";
+    String url = "jdbc:postgresql://127.0.0.1:" + System.getenv("PGPORT") + "/"
+        + System.getenv("PGDATABASE");
     return DriverManager.getConnection(url, System.getenv("PGUSER"), System.getenv("PGPASSWORD"));
   }
 
