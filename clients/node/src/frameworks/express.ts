@@ -5,10 +5,12 @@ import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard } from ".
 import { HeldExpressResponse, sendOnExpress } from "../http/express-response.ts";
 import { mute } from "../http/held-response.ts";
 import { keepFor } from "../http/kept-body.ts";
+import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
 import { nodeBody } from "../http/node-body.ts";
 import { failure, type FormatProblem, Problem } from "../http/problem.ts";
 
 export { keepBody } from "../http/kept-body.ts";
+export type { LeaseSettings, RouteLease };
 export { Problem, problemResponse } from "../http/problem.ts";
 
 export interface Input extends GuardInput {
@@ -44,6 +46,18 @@ const guarded = new WeakMap<express.Response, { formatProblem?: FormatProblem; o
 export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options<Db>): express.RequestHandler {
   return route(ordinaryGuard(options), handler, options);
 }
+
+/**
+ * For a route that calls an outside service. The handler holds a lease, and no transaction, until it finishes.
+ *
+ * @example
+ * app.post("/orders", authenticate, guard.leased(async (lease, { json }) => {
+ *   const charge = await lease.step("charge", (idempotencyKey) => provider.charge(json, { idempotencyKey }));
+ *   return lease.finish(async (db) => Response.json(await createOrder(db, charge), { status: 201 }));
+ * }, { pool, scope, lease: "30 seconds" }));
+ */
+guard.leased = <Db = pg.ClientBase>(handler: Handler<RouteLease<Db>>, options: Options<Db> & LeaseSettings): express.RequestHandler =>
+  route(leasedGuard(options), handler, options);
 
 function route<Subject, Db>(core: Guard<Subject>, handler: Handler<Subject>, options: Options<Db>): express.RequestHandler {
   keepFor(core);

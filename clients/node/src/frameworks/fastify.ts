@@ -5,9 +5,11 @@ import type pg from "pg";
 import { readBody } from "../http/body.ts";
 import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard, type Outcome } from "../http/core.ts";
 import { HeldReply, sendOnFastify } from "../http/fastify-reply.ts";
+import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
 import { Problem } from "../http/problem.ts";
 import { isJson, mediaTypeOf, readJson } from "../http/stored-request.ts";
 
+export type { LeaseSettings, RouteLease };
 export { Problem, problemResponse } from "../http/problem.ts";
 
 export interface Input extends GuardInput {
@@ -42,6 +44,18 @@ const NO_BODY = { "content-type": undefined, "content-length": undefined, "trans
 export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options<Db>): Route {
   return route(ordinaryGuard(options), handler, options);
 }
+
+/**
+ * For a route that calls an outside service. The handler holds a lease, and no transaction, until it finishes.
+ *
+ * @example
+ * app.post("/orders", guard.leased(async (lease, { json, res }) => {
+ *   const charge = await lease.step("charge", (idempotencyKey) => provider.charge(json, { idempotencyKey }));
+ *   return lease.finish(async (db) => res.code(201).send(await createOrder(db, charge)));
+ * }, { pool, scope, lease: "30 seconds" }));
+ */
+guard.leased = <Db = pg.ClientBase>(handler: Handler<RouteLease<Db>>, options: Options<Db> & LeaseSettings): Route =>
+  route(leasedGuard(options), handler, options);
 
 function route<Subject, Db>(core: Guard<Subject>, handler: Handler<Subject>, options: Options<Db>): Route {
   const bodies = new WeakMap<FastifyRequest, { body: Promise<Buffer>; headers: FastifyRequest["headers"] }>();

@@ -2,7 +2,9 @@ import type pg from "pg";
 import { answerOf } from "../http/answer.ts";
 import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
 import { readRequest, toResponse } from "../http/fetch-api.ts";
+import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
 
+export type { LeaseSettings, RouteLease };
 export { Problem, problemResponse } from "../http/problem.ts";
 
 export interface Input<Context = unknown> extends GuardInput {
@@ -37,6 +39,21 @@ export function guard<Db = pg.ClientBase, Context = unknown>(
 ): Route<Context> {
   return route(ordinaryGuard(options), handler, options);
 }
+
+/**
+ * For a route that calls an outside service. The handler holds a lease, and no transaction, until it finishes.
+ *
+ * @example
+ * export const POST = guard.leased(async (lease, { json }) => {
+ *   const charge = await lease.step("charge", (idempotencyKey) => provider.charge(json, { idempotencyKey }));
+ *   return lease.finish(async (db) => Response.json(await createOrder(db, charge), { status: 201 }));
+ * }, { pool, scope, lease: "30 seconds" });
+ */
+guard.leased = <Db = pg.ClientBase, Context = unknown>(
+  handler: Handler<RouteLease<Db>, Context>,
+  options: Options<Db, Context> & LeaseSettings,
+): Route<Context> =>
+  route(leasedGuard(options), handler, options);
 
 function route<Subject, Db, Context>(
   core: Guard<Subject>,

@@ -5,8 +5,10 @@ import { answerOf, changedSince, type Header, namesOf, override } from "../http/
 import { tooLarge } from "../http/body.ts";
 import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
 import { readRequest, toResponse } from "../http/fetch-api.ts";
+import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
 import { mediaTypeOf } from "../http/stored-request.ts";
 
+export type { LeaseSettings, RouteLease };
 export { Problem, problemResponse } from "../http/problem.ts";
 
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the default of Hono's own Context
@@ -39,6 +41,21 @@ export function guard<Db = pg.ClientBase, E extends Env = AnyEnv>(
 ): (context: Context<NoInfer<E>>) => Promise<Response> {
   return route(ordinaryGuard(options), handler, options);
 }
+
+/**
+ * For a route that calls an outside service. The handler holds a lease, and no transaction, until it finishes.
+ *
+ * @example
+ * app.post("/orders", authenticate, guard.leased(async (lease, { json, context: c }) => {
+ *   const charge = await lease.step("charge", (idempotencyKey) => provider.charge(json, { idempotencyKey }));
+ *   return lease.finish(async (db) => c.json(await createOrder(db, charge), 201));
+ * }, { pool, scope, lease: "30 seconds" }));
+ */
+guard.leased = <Db = pg.ClientBase, E extends Env = AnyEnv>(
+  handler: Handler<RouteLease<Db>, E>,
+  options: Options<Db, E> & LeaseSettings,
+): ((context: Context<NoInfer<E>>) => Promise<Response>) =>
+  route(leasedGuard(options), handler, options);
 
 function route<Subject, Db, E extends Env>(
   core: Guard<Subject>,

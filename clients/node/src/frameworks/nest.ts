@@ -3,8 +3,8 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { finished } from "node:stream/promises";
 import {
-  type CallHandler, ConfigurableModuleBuilder, type ConfigurableModuleCls, type ExecutionContext, HttpException, Inject,
-  Injectable, Module, type NestInterceptor, Optional, UseInterceptors,
+  type CallHandler, ConfigurableModuleBuilder, type ConfigurableModuleCls, createParamDecorator, type ExecutionContext,
+  HttpException, Inject, Injectable, Module, type NestInterceptor, Optional, UseInterceptors,
 } from "@nestjs/common";
 import { ROUTE_ARGS_METADATA } from "@nestjs/common/constants.js";
 import { RouteParamtypes } from "@nestjs/common/enums/route-paramtypes.enum.js";
@@ -18,12 +18,14 @@ import { HeldExpressResponse, sendOnExpress } from "../http/express-response.ts"
 import { HeldReply, sendOnFastify } from "../http/fastify-reply.ts";
 import { type HeldResponse, mute, patch } from "../http/held-response.ts";
 import { keepFor } from "../http/kept-body.ts";
+import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
 import { nodeBody } from "../http/node-body.ts";
 
+export type { RouteLease };
 export { keepBody } from "../http/kept-body.ts";
 export { Problem } from "../http/problem.ts";
 
-export type Options = GuardOptions<unknown> & {
+export type Options = GuardOptions<unknown> & Partial<LeaseSettings> & {
   /** Names the authenticated user. Nest's guards have run by then. */
   // eslint-disable-next-line @typescript-eslint/no-explicit-any -- as in Nest's own getRequest()
   scope: (req: any, context: ExecutionContext) => string | Promise<string>;
@@ -67,7 +69,8 @@ export function Idempotent(given: Partial<Options> = {}): MethodDecorator {
       constructor(defaults?: Partial<Options>) {
         const source = given.pool ?? given.database ? { pool: undefined, database: undefined } : {};
         this.options = { ...defaults, ...source, ...given } as Options;
-        this.core = ordinaryGuard(this.options);
+        const { lease } = this.options;
+        this.core = lease === undefined ? ordinaryGuard(this.options) : leasedGuard({ ...this.options, lease });
         keepFor(this.core);
       }
 
@@ -86,6 +89,24 @@ export function Idempotent(given: Partial<Options> = {}): MethodDecorator {
     UseInterceptors(Interceptor)(target, name, descriptor);
   };
 }
+
+const leases = new WeakMap<object, unknown>();
+
+/**
+ * Gives a method with the option `lease` its lease, for a route that calls an outside service.
+ *
+ * @example
+ * @Idempotent({ lease: "30 seconds" })
+ * async create(@Body() order: CreateOrder, @CurrentLease() lease: RouteLease<unknown>) {
+ *   const charge = await lease.step("charge", (idempotencyKey) => this.provider.charge(order, { idempotencyKey }));
+ *   return lease.finish(() => this.orders.create(order, charge));
+ * }
+ */
+export const CurrentLease: () => ParameterDecorator = createParamDecorator((_data: unknown, context: ExecutionContext) => {
+  const lease = leases.get(context.switchToHttp().getRequest());
+  if (!lease) throw new TypeError("@CurrentLease() needs @Idempotent() with the option lease");
+  return lease;
+});
 
 function takesNext(controller: object, method: string | symbol): boolean {
   const metadata = (Reflect as unknown as { getMetadata(...args: unknown[]): object | undefined })
@@ -140,7 +161,10 @@ class NestRequest {
         header: (name) => req.headers[name]?.toString(),
         readBody: (limit, hasKey) => nodeBody(req.raw ?? (req as express.Request), req.body, limit, hasKey),
         scope: () => options.scope(req, this.context),
-        handle: () => this.handle(controller),
+        handle: (subject) => {
+          if (options.lease !== undefined) leases.set(req, subject);
+          return this.handle(controller);
+        },
         collect: (returned) => this.collect(returned),
       }).finally(() => this.held?.restore());
     } catch (error) {

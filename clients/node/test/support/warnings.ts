@@ -1,10 +1,15 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 
-/** The messages of the warnings that the process emits during an action. */
-export async function warningsDuring(action: () => Promise<unknown>): Promise<string> {
+/** The package's warnings while `code` runs. */
+export async function warningsOf(code: () => unknown): Promise<string> {
   const messages: string[] = [];
-  const listener = ({ message }: Error): number => messages.push(message);
+  const listener = ({ name, message }: Error): unknown => name === "IdempotencyWarning" && messages.push(message);
   process.on("warning", listener);
-  await action().then(() => nextTurn()).finally(() => process.off("warning", listener));
+  try {
+    await code();
+    await setImmediate();
+  } finally {
+    process.off("warning", listener);
+  }
   return messages.join("\n");
 }
