@@ -87,7 +87,7 @@ def test_a_success_without_its_work_is_logged(serve, order, key, rows, state, ca
     @guard
     def view(request):
         response = order()
-        for statement in sql, f"INSERT INTO work (mark) VALUES ('{key}'); COMMIT":
+        for statement in sql, f"INSERT INTO work (mark) VALUES ('{key}')":
             with suppress(Exception), connection.cursor() as cursor:
                 cursor.execute(statement)
         return response

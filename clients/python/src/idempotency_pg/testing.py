@@ -1,17 +1,16 @@
 """Helpers for an application's tests. Django's mixin is in `idempotency_pg.django.testing`."""
 
-from ._setup import Connection, open_cursor
+from ._scripts import Target, run_script
 
 __all__ = ["forget_keys", "forget_keys_fixture"]
 
 
-def forget_keys(database: Connection | str) -> None:
+def forget_keys(database: Target) -> None:
     """Delete every key, so that each request runs again. Never call it in production.
 
     Given a URL, it connects and commits. Given a connection, it leaves the commit to the caller.
     """
-    with open_cursor(database) as cursor:
-        cursor.execute("DELETE FROM idempotency.keys")
+    run_script(database, "DELETE FROM idempotency.keys")
 
 
 def forget_keys_fixture(url: str) -> object:

@@ -156,6 +156,11 @@ def require_scope(scope: object, key: str | None) -> str:
         raise TypeError(f"scope must return a str, not {type(scope).__name__}.")
     if key is not None and scope == "None":
         raise anonymous_scope(scope)
+    if key is not None and " object at 0x" in scope:
+        raise IdempotencyError(
+            f"The scope {scope!r} has an object's address, which differs for a retry. Return the"
+            " user's id instead."
+        )
     return scope
 
 

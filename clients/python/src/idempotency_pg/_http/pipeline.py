@@ -38,7 +38,8 @@ def _is_supported() -> bool:
         from psycopg.generators import fetch_many, send  # noqa: F401
     except ImportError:
         return False
-    return psycopg.Pipeline.is_supported() and hasattr(psycopg.Connection, "wait")
+    is_known = hasattr(psycopg, "capabilities") and hasattr(psycopg.Connection, "wait")
+    return is_known and psycopg.capabilities.has_pipeline()
 
 
 def fetch(db: psycopg.Connection[Any], call: Call, commit: bool) -> Row:

@@ -1,19 +1,31 @@
-"""Django's connection, as the guards need it."""
+"""Django's connection, as the guards need it, on psycopg 3 or psycopg2."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-import psycopg
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, connections, transaction
-from psycopg.pq import TransactionStatus
 
 from .. import _calls
-from .._errors import TransactionError
+from .._calls import Call, Row
+from .._errors import TransactionError, sqlstate
 from .._http import pipeline
+from .._http.guard import READ_ONLY, unavailable
+from .._http.options import Options
 from .._http.watch import Watch
+from .._setup import install
 from ..testing import forget_keys
+
+# libpq's numbers for the status of a transaction, which both drivers pass on.
+_IDLE, _FAILED = 0, 3
+
+
+def install_edition(_apps: object, schema_editor: Any) -> None:
+    if schema_editor.connection.vendor == "postgresql":
+        install(schema_editor.connection, schema=getattr(settings, "IDEMPOTENCY_PG_SCHEMA", None))
 
 
 def forget_keys_if_installed(connection: Any) -> None:
@@ -24,64 +36,101 @@ def forget_keys_if_installed(connection: Any) -> None:
                 forget_keys(connection)
 
 
+def query_text(sql: Any, connection: Any) -> str:
+    """Both drivers also take bytes, and objects of their module `sql`."""
+    if hasattr(sql, "as_string"):
+        sql = sql.as_string(connection.connection)
+    return sql.decode(errors="replace") if isinstance(sql, bytes) else str(sql)
+
+
 class Database:
     def __init__(self, using: str) -> None:
         self._using = using
         self._connection = connections[using]
 
     @property
-    def _driver(self) -> psycopg.Connection[Any]:
-        self._connection.ensure_connection()
-        driver = self._connection.connection
-        if not isinstance(driver, psycopg.Connection):
+    def _driver(self) -> Any:
+        if self._connection.vendor != "postgresql":
             raise ImproperlyConfigured(f"The database {self._using!r} must be PostgreSQL.")
-        return driver
+        self._connection.ensure_connection()
+        return self._connection.connection
 
-    def fetch(self, call: _calls.Call) -> _calls.Row:
+    def fetch(self, call: Call) -> Row:
         self._connection.validate_no_broken_transaction()
         try:
-            return _calls.fetch(self._driver, call)
+            with _calls.job_errors():
+                return self._run(self._qualified(call))
         except Exception:
-            # What Django does after an error of its own: no silent commit, and a health check.
-            self._connection.errors_occurred = True
+            # What Django does after an error of its own: no silent commit.
             if self._connection.in_atomic_block:
                 self._connection.set_rollback(True)
             raise
+
+    def _qualified(self, call: Call) -> Call:
+        database = tuple(self._connection.settings_dict[name] for name in ("HOST", "PORT", "NAME"))
+        return _calls.qualified(call, (self._using, *database), self._run)
+
+    def _run(self, call: Call) -> Row:
+        driver, psycopg = self._driver, sys.modules.get("psycopg")
+        if psycopg and isinstance(driver, psycopg.Connection) and hasattr(psycopg, "RawCursor"):
+            # Django's cursor binds on the client, which would put requests in the server's log.
+            cursor, sql = psycopg.RawCursor(driver), call.sql
+        else:
+            cursor, sql = self._connection.cursor(), call.percent_sql
+        with self._connection.wrap_database_errors, cursor:
+            cursor.execute(sql, call.values)
+            return tuple(cursor.fetchone())
 
     def transaction(self) -> AbstractContextManager[object]:
         block: AbstractContextManager[object] = transaction.atomic(self._using)
         return block
 
-    @contextmanager
-    def outermost_transaction(self) -> Iterator[None]:
-        refusal = TransactionError(
-            "leased() cannot run inside a transaction, because the lease must be committed before"
-            " the outside call. Call it outside atomic() and @idempotent. With ATOMIC_REQUESTS,"
-            " mark the view with @transaction.non_atomic_requests."
-        )
-        if not (self._connection.in_atomic_block or self._connection.get_autocommit()):
-            raise refusal
-        with ExitStack() as stack:
-            try:
-                # A durable block may be inside the transaction of a TestCase, and in no other.
-                stack.enter_context(transaction.atomic(self._using, durable=True))
-            except RuntimeError:
-                raise refusal from None
-            yield
+    def is_in_transaction(self) -> bool:
+        """The transaction of a TestCase does not count."""
+        if not self._connection.in_atomic_block:
+            return not self._connection.get_autocommit()
+        try:
+            # A durable block may be inside the transaction of a TestCase, and in no other.
+            with transaction.atomic(self._using, savepoint=False, durable=True):
+                return False
+        except RuntimeError:
+            return True
+
+    def outermost_transaction(self) -> AbstractContextManager[object]:
+        if self.is_in_transaction():
+            raise TransactionError(
+                "A lease cannot be taken inside a transaction, because it must be committed before"
+                " the outside call. Call leased() outside atomic(), and in a guarded view use"
+                " @idempotent(lease=...) instead. With ATOMIC_REQUESTS, mark the view with"
+                " @transaction.non_atomic_requests."
+            )
+        return self.transaction()
+
+    def discard(self) -> None:
+        # Django alone would give the connection back to its pool.
+        self._driver.close()
+        self._connection.close()
 
 
 class ViewTransaction(Database):
     """An atomic block, so that Django's nested blocks and on_commit work as usual."""
 
-    def __init__(self, using: str) -> None:
+    def __init__(self, using: str, options: Options) -> None:
         super().__init__(using)
         self.watch = Watch()
+        self._options = options
         self._block: AbstractContextManager[object] | None = None
         self._is_outermost = self._is_committed = False
 
-    def fetch(self, call: _calls.Call) -> _calls.Row:
+    def fetch(self, call: Call) -> Row:
         self._open()
-        return pipeline.fetch(self._driver, call, commit=False)
+        with _calls.typed_errors():
+            return self._run(self._qualified(call))
+
+    def _run(self, call: Call) -> Row:
+        if pipeline.serves(self._driver):
+            return pipeline.fetch(self._driver, call, commit=False)
+        return super()._run(call)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -89,27 +138,46 @@ class ViewTransaction(Database):
         driver = self._driver
 
         def report(execute: Callable[..., object], sql: object, *rest: Any) -> object:
-            self.watch.before_statement(driver, sql)
+            in_transaction = driver.info.transaction_status != _IDLE
+            self.watch.before_statement(in_transaction, query_text(sql, self._connection))
             try:
                 return execute(sql, *rest)
             except Error as error:
                 self.watch.on_error(error)
                 raise
 
-        self.watch.check_status(driver)
-        with self._connection.execute_wrapper(report):
+        self.watch.check_status(driver.info.transaction_status != _IDLE)
+        with ExitStack() as stack:
+            stack.callback(self._leave_standby)
+            stack.enter_context(self._connection.execute_wrapper(report))
             yield
-        self.watch.check_status(driver)
+        self.watch.check_status(driver.info.transaction_status != _IDLE)
+
+    def _leave_standby(self) -> None:
+        """Without a key, the view's own write is the first to meet a standby."""
+        error = self.watch.first_error
+        if error and sqlstate(error) == READ_ONLY and self._is_read_only():
+            self.discard()
+            raise unavailable(error)
+
+    def _is_read_only(self) -> bool:
+        names = "in_hot_standby", "default_transaction_read_only"
+        info = self._connection.connection.info
+        return any(info.parameter_status(name) == "on" for name in names)
 
     def has_failed(self) -> bool:
-        status = self._driver.pgconn.transaction_status
-        return bool(self._connection.needs_rollback) or status == TransactionStatus.INERROR
+        status = self._driver.info.transaction_status
+        return bool(self._connection.needs_rollback) or status == _FAILED
 
-    def commit(self, last_call: _calls.Call | None) -> None:
-        if last_call:
-            pipeline.fetch(self._driver, last_call, commit=self._is_outermost)
-        elif self._is_outermost:
-            self._driver.commit()
+    def commit(self, last_call: Call | None) -> None:
+        driver = self._driver
+        if last_call and self._is_outermost and pipeline.serves(driver):
+            pipeline.fetch(driver, self._qualified(last_call), commit=True)
+        else:
+            if last_call:
+                self.fetch(last_call)
+            if self._is_outermost:
+                driver.commit()
         self._is_committed = True
 
     def rollback(self) -> None:
@@ -125,12 +193,27 @@ class ViewTransaction(Database):
             self.rollback()
 
     def _open(self) -> None:
-        if self._block is None:
-            nested = self._connection.in_atomic_block
-            block = self.transaction()
-            block.__enter__()
-            self._block = block
-            self._is_outermost = not nested and self._connection.commit_on_exit
+        if self._block is not None:
+            return
+        is_outermost = not self._connection.in_atomic_block and self._connection.get_autocommit()
+        isolation = self._options.isolation_statement
+        if isolation and self.is_in_transaction():
+            self._require_isolation()
+        block = self.transaction()
+        block.__enter__()
+        self._block, self._is_outermost = block, is_outermost
+        if isolation and is_outermost:
+            with self._connection.cursor() as cursor:
+                cursor.execute(isolation)
+
+    def _require_isolation(self) -> None:
+        [current] = super()._run(Call("SHOW transaction_isolation"))
+        if not self._options.allows_isolation(current):
+            raise TransactionError(
+                f"The view needs the isolation level {self._options.isolation}, but is inside a"
+                f" transaction that has the level {current}. With ATOMIC_REQUESTS, mark the view"
+                " with @transaction.non_atomic_requests."
+            )
 
     def _close(self) -> None:
         block, self._block = self._block, None

@@ -5,12 +5,14 @@ from io import BytesIO
 from typing import Any
 from urllib.parse import quote
 
+from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, RawPostDataException
 
 from .._errors import IdempotencyError
 from .._http.body import check_sent_size, decompress
 from .._http.multipart import Part
+from .._http.options import Options
 from .._http.problem import Problem, refusal
 from .._http.request import Arguments, Target, is_json, read_parsed_request, read_request
 
@@ -20,10 +22,22 @@ def unwrap(request: Any) -> Any:
     return request if isinstance(request, HttpRequest) else getattr(request, "_request", None)
 
 
-def read_arguments(outer: Any, max_body: int) -> Arguments:
+def key_header(request: Any, options: Options) -> list[str]:
+    value = request.META.get("HTTP_" + options.header.upper().replace("-", "_"))
+    return [] if value is None else [value]
+
+
+def read_arguments(outer: Any, options: Options) -> Arguments | None:
     """Also leaves the body for the view to read, decompressed and with JSON in plain UTF-8."""
-    request = unwrap(outer)
+    request, max_body = unwrap(outer), options.max_body
     coding = request.META.get("HTTP_CONTENT_ENCODING", "")
+    if not options.required and not key_header(request, options):
+        # Nothing is compared, so only Django's limits apply, and it can stream a large upload.
+        length = int(request.META.get("CONTENT_LENGTH") or 0)
+        is_unmeasured = not length and "wsgi.input" not in request.META
+        if not coding and (length > max_body or is_unmeasured):
+            return None
+        max_body = max(max_body, settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 0)
     try:
         body = decompress(_read_body(request, coding, max_body), coding, max_body)
     except RequestDataTooBig as error:

@@ -4,19 +4,28 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
 from asgiref.sync import iscoroutinefunction
 from django.http import HttpRequest, HttpResponseBase
 
-from .._http.guard import Guard, as_problem
-from .._http.key import read_key
-from .._http.options import DEFAULT_HEADER, DEFAULT_MAX_BODY, Options
-from .._http.problem import Problem, problem_answer
-from ._database import ViewTransaction
-from ._request import read_arguments, unwrap
-from ._response import to_answer, to_response
+from .._http.options import (
+    DEFAULT_HEADER,
+    DEFAULT_MAX_BODY,
+    Isolation,
+    Options,
+    OtherConnections,
+    Outcome,
+)
+from .._http.problem import Problem
+from . import _ninja
+from ._request import unwrap
+from ._route import ROUTE, UNGUARDED_METHODS, Route
 
 View = TypeVar("View", bound=Callable[..., Any])
+
+# For the system checks.
+routes: WeakSet[Route] = WeakSet()
 
 _OUTSIDE_DRF = (
     "@idempotent would run before Django REST framework has authenticated the user. Put it below"
@@ -34,37 +43,74 @@ def idempotent(
     max_body: int = DEFAULT_MAX_BODY,
     format_problem: Callable[[Problem], HttpResponseBase] | None = None,
     using: str = "default",
+    isolation: Isolation | None = None,
+    on_outcome: Callable[[Outcome], object] | None = None,
+    other_connections: OtherConnections = "warn",
+    lease: timedelta | None = None,
+    documentation_url: str | None = None,
 ) -> Callable[[View], View]:
     """Make a view, or a method of one, do its work once for each Idempotency-Key.
 
     `scope` takes the request and names the authenticated user. The view runs in an atomic block on
     the database `using`. GET, HEAD and OPTIONS requests are not guarded.
     """
-    options = Options(ttl, wait, required, header, max_body)
+    options = Options(
+        ttl,
+        wait,
+        required,
+        header,
+        max_body,
+        isolation=isolation,
+        on_outcome=on_outcome,
+        other_connections=other_connections,
+        lease=lease,
+        documentation_url=documentation_url,
+    )
+    # method_decorator decorates anew for each request, and a route is to warn only once.
+    known: dict[str, Route] = {}
+
+    def route_for(view: Callable[..., Any]) -> Route:
+        name = f"{view.__module__}.{getattr(view, '__qualname__', type(view).__qualname__)}"
+        if name not in known:
+            known[name] = Route(name, scope, options, format_problem, using)
+            routes.add(known[name])
+        return known[name]
 
     def decorate(view: View) -> View:
         if iscoroutinefunction(view):
             raise TypeError("@idempotent needs a synchronous view, as Django's transactions do.")
         if hasattr(getattr(view, "cls", None), "perform_authentication"):
             raise TypeError(_OUTSIDE_DRF)
+        if hasattr(view, "_ninja_operation"):
+            raise TypeError("Put @idempotent below the decorator of the operation, not above it.")
 
-        @wraps(view)
-        def guarded(*args: Any, **kwargs: Any) -> HttpResponseBase:
-            request = _find_request(args)
-            if request.method in ("GET", "HEAD", "OPTIONS"):
-                return view(*args, **kwargs)
-            try:
-                return _respond(request, partial(view, *args, **kwargs), scope, options, using)
-            except Exception as error:
-                if (problem := as_problem(error)) is None:
-                    raise
-                if format_problem:
-                    return format_problem(problem)
-                return to_response(problem_answer(problem))
+        if operation := _ninja.operation_of(view):
+            # decorate_view offers the whole operation, but the guard must follow authentication.
+            function = operation.view_func
+            if not hasattr(function, ROUTE):
+                operation.view_func = _guard(function, route_for(function))
+            return cast(View, _ninja.wrap_operation(view, getattr(operation.view_func, ROUTE)))
 
+        route = route_for(view)
+        guarded = _guard(view, route)
+        _ninja.expect_operation(guarded, route)
         return cast(View, guarded)
 
     return decorate
+
+
+def _guard(view: Callable[..., Any], route: Route) -> Callable[..., Any]:
+    @wraps(view)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        request, call_view = _find_request(args), partial(view, *args, **kwargs)
+        if request.method in UNGUARDED_METHODS:
+            return call_view()
+        if _ninja.is_running(request):
+            return route.refusing(partial(_ninja.respond, route, request, call_view, kwargs))
+        return route.refusing(partial(route.respond, request, partial(_run, request, call_view)))
+
+    setattr(guarded, ROUTE, route)
+    return guarded
 
 
 def _find_request(args: tuple[Any, ...]) -> Any:
@@ -74,31 +120,7 @@ def _find_request(args: tuple[Any, ...]) -> Any:
     raise TypeError("@idempotent is for a view, which takes the request first, or after self.")
 
 
-def _respond(
-    request: Any,
-    call_view: Callable[[], HttpResponseBase],
-    scope: Callable[[Any], str],
-    options: Options,
-    using: str,
-) -> HttpResponseBase:
-    value = request.META.get("HTTP_" + options.header.upper().replace("-", "_"))
-    key = read_key([] if value is None else [value], options)
-    arguments = read_arguments(request, options.max_body)
-    transaction = ViewTransaction(using)
-    guard = Guard(transaction, options, key, scope(request), arguments)
-    try:
-        if replay := guard.begin():
-            return to_response(replay)
-        with transaction.watching():
-            response = _run_view(request, call_view)
-            answer = to_answer(response)
-        replay = guard.settle(answer)
-        return to_response(replay) if replay else response
-    finally:
-        transaction.end()
-
-
-def _run_view(request: Any, call_view: Callable[[], HttpResponseBase]) -> HttpResponseBase:
+def _run(request: Any, call_view: Callable[[], HttpResponseBase]) -> HttpResponseBase:
     if isinstance(request, HttpRequest):
         response = call_view()
         if hasattr(response, "accepted_renderer"):

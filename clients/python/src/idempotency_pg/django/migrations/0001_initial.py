@@ -1,13 +1,6 @@
-from typing import Any
-
 from django.db import migrations
 
-from idempotency_pg import install
-
-
-def install_edition(apps: Any, schema_editor: Any) -> None:
-    if schema_editor.connection.vendor == "postgresql":
-        install(schema_editor.connection)
+from idempotency_pg.django._database import install_edition
 
 
 class Migration(migrations.Migration):

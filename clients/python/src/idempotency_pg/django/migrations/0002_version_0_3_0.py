@@ -1,0 +1,10 @@
+from django.db import migrations
+
+from idempotency_pg.django._database import install_edition
+
+
+class Migration(migrations.Migration):
+    """Each release has a migration, so that it upgrades what an earlier one installed."""
+
+    dependencies = [("idempotency_pg", "0001_initial")]
+    operations = [migrations.RunPython(install_edition, migrations.RunPython.noop)]
