@@ -9,7 +9,7 @@ import { checkLeaseSettings, LEASE_OPTIONS, type LeaseSettings, type Steps } fro
 import type { SavedRequest, Work } from "../lease/progress.ts";
 import { type Answer, isFinal } from "./answer.ts";
 import { claimed, replayOf } from "./claim.ts";
-import { Guard, type GuardOptions, type Handling, type Outcome, type Runner } from "./core.ts";
+import { Guard, type GuardOptions, type Handling, type Outcome, type Runner, Thrown } from "./core.ts";
 import { redirectOf } from "./redirect.ts";
 
 export type { LeaseSettings };
@@ -61,7 +61,7 @@ export async function runRoute<Db>(held: HeldLease<Db>, options: HeldOptions, ha
   } catch (error) {
     if (!route.stored) throw error;
     // The work has committed, and every retry would get this answer.
-    (options.onError ?? console.error)(error);
+    (options.onError ?? console.error)(error instanceof Thrown ? error.cause : error);
     return route.stored;
   } finally {
     await held.release();
