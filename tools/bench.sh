@@ -7,7 +7,7 @@ source "$(dirname "$0")/lib/python.sh"
 
 all_parts=(server client http python portable durable storm stress bulk scale purge)
 usage="usage: ./run bench [--tiny | --ten-million] [--publish] [PART...]
-The parts are: ${all_parts[*]}. docs/performance.md describes them."
+The parts are: ${all_parts[*]}. bench/README.md describes them."
 
 size=standard publish=false parts=()
 for argument; do
@@ -78,5 +78,5 @@ done
 
 ((${#failed[@]} == 0)) || die "these parts failed: ${failed[*]}"
 [[ $size != tiny ]] || progress "every contender did the right work; at this size the timings mean nothing"
-[[ $publish == false ]] || progress "wrote the figures to docs/performance.md and README.md"
+[[ $publish == false ]] || progress "wrote the figures to README.md, docs/performance.md and bench/README.md"
 progress "done in $SECONDS s"

@@ -1,9 +1,12 @@
-// Rewriting the marked regions of docs/performance.md and of the README.
+// Rewriting the marked regions of the pages that have figures.
 import { readFile, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { toSvg } from "./chart.ts";
 import { updateHeadlines } from "./headlines.ts";
 import { forPage, type Report } from "./report.ts";
+
+/** The parts that a user reads first. The benchmark's own page has the others. */
+const MAIN_PARTS = ["http", "python", "client"];
 
 async function rewriteRegion(path: string, region: string, rewrite: (old: string) => string): Promise<void> {
   const page = await readFile(path, "utf8");
@@ -19,15 +22,16 @@ async function rewriteRegion(path: string, region: string, rewrite: (old: string
 
 export async function publish(root: string, part: string, report: Report, machine: string): Promise<void> {
   const { chart, headlines } = report;
-  const page = join(root, "docs", "performance.md");
+  const mainPage = join(root, "docs", "performance.md");
+  const page = MAIN_PARTS.includes(part) ? mainPage : join(root, "bench", "README.md");
   let content = forPage(report);
 
   if (chart) {
     const file = `performance-${part}.svg`;
-    await writeFile(join(root, "docs", file), toSvg(chart));
+    await writeFile(join(dirname(page), file), toSvg(chart));
     content = `![${chart.title}](${file})\n\n${content}`;
   }
   await rewriteRegion(page, part, () => content);
-  await rewriteRegion(page, "hardware", () => machine);
+  await rewriteRegion(mainPage, "hardware", () => machine);
   if (headlines) await rewriteRegion(join(root, "README.md"), "readme", (old) => updateHeadlines(old, headlines));
 }
