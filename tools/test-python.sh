@@ -5,6 +5,14 @@ source "$(dirname "$0")/lib/node.sh"
 # shellcheck source=tools/lib/python.sh
 source "$(dirname "$0")/lib/python.sh"
 
+# run_tests MARKER [ARGUMENT...]: sets $has_tested unless the arguments leave no such test.
+run_tests() {
+    local status=0
+    "$python" -m pytest -q --tb short -m "$@" || status=$?
+    ((status == 5)) || has_tested=yes
+    ((status == 0 || status == 5))
+}
+
 build_extension
 install_python_package
 # The second brings the Node.js package and Express, for the retries that cross languages.
@@ -17,13 +25,23 @@ if (($# == 0)); then
 fi
 
 start_cluster fsync=off max_connections=200
-createuser --createdb app
+# The tests change to this role when they need one that has no right to the keys.
+createuser --createdb --role pg_read_all_stats app
 createdb --owner app app
 export PGUSER=app PGDATABASE=app
 
 progress "testing on a server that has the C edition"
-IDEM_EDITION=c "$python" -m pytest -q --tb short "$@"
+IDEM_EDITION=c run_tests '' "$@"
 
-progress "testing on a server that lacks it"
 find "$sandbox/pg" -name idempotency.control -delete
-IDEM_EDITION=portable "$python" -m pytest -q --tb short "$@"
+export IDEM_EDITION=portable
+progress "testing what depends on the edition, on a server that lacks the C edition"
+run_tests edition "$@"
+
+need_python oldest
+progress "testing the oldest versions of Python and the libraries, with psycopg2 under Django"
+DJANGO_DRIVER=psycopg2 run_tests oldest "$@"
+
+[[ -n ${has_tested-} ]] || die "the arguments select no test."
+# tests/conftest.py makes a skip a failure.
+progress "skipped: nothing"

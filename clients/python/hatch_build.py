@@ -1,4 +1,4 @@
-"""Adds the portable edition's script and the license, which the repository keeps only once."""
+"""Adds the files that the repository keeps elsewhere: a script, the license and some docs."""
 
 import subprocess
 from pathlib import Path
@@ -15,7 +15,7 @@ class RepositoryFiles(BuildHookInterface):  # type: ignore[type-arg]
         self._folder = TemporaryDirectory()
         root = Path(self.root)
         if (root / "PKG-INFO").exists():
-            return  # This is a source distribution, which has both files already.
+            return  # This is a source distribution, which has the files already.
 
         repository = root.parent.parent
         sql = subprocess.check_output([repository / "run", "portable"])
@@ -26,6 +26,9 @@ class RepositoryFiles(BuildHookInterface):  # type: ignore[type-arg]
         script = Path(self._folder.name, "portable.sql")
         script.write_bytes(sql)
         build_data["force_include"][str(script)] = SCRIPT
+        for name in "http.md", "format.md":
+            source = repository / "docs" / name
+            build_data["force_include"][str(source)] = f"src/idempotency_pg/docs/{name}"
         if self.target_name == "sdist":
             build_data["force_include"][str(repository / "LICENSE")] = "LICENSE"
 

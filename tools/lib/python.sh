@@ -39,17 +39,23 @@ need_python() {
     else
         packages+=(--group "$project/pyproject.toml:tools")
     fi
-    prefix=$python_cache/${1-newest}-$(cat "$project"/{pyproject.toml,tests/oldest.txt} - <<<"$version" |
-        cksum | cut -d ' ' -f 1)
+    prefix=$python_cache/${1-newest}-$version-$(sed '/^\[tool\./,$d' "$project/pyproject.toml" |
+        cat - "$project/tests/oldest.txt" | cksum | cut -d ' ' -f 1)
     python=$prefix/bin/python
     [[ ! -e $prefix/complete ]] || return 0
 
-    progress "installing Python's libraries into $prefix"
-    base=$(find_python "$version")
-    quietly "$base" -m venv --clear "$prefix"
-    quietly "$python" -m pip install 'pip>=25.1' # The first with --group.
-    quietly "$python" -m pip install --no-compile "${packages[@]}"
-    touch "$prefix/complete"
+    mkdir -p "$python_cache"
+    # Several commands may want the environment at once.
+    (
+        ! command -v flock >/dev/null || flock 9
+        [[ ! -e $prefix/complete ]] || exit 0
+        progress "installing Python's libraries into $prefix"
+        base=$(find_python "$version")
+        quietly "$base" -m venv --clear "$prefix"
+        quietly "$python" -m pip install 'pip>=25.1' # The first with --group.
+        quietly "$python" -m pip install --no-compile "${packages[@]}"
+        touch "$prefix/complete"
+    ) 9>"$python_cache/lock"
 }
 
 # After make_sandbox or build_extension. Builds the source distribution, and from that the wheel,

@@ -14,6 +14,15 @@ from support import SUITE
 CSRF = "a" * 32
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Every test can run on every machine, so a skip would only hide one."""
+    report = yield
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"No test may be skipped: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def django_db_setup(django_test_environment, django_db_blocker):
     """Has Django make and migrate a database, which every test and every service then uses."""
@@ -72,11 +81,15 @@ def edition():
 def serve(request, transactional_db, settings, monkeypatch, key):
     """Routes every path to a Django view, and returns a function that posts to it."""
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", request.param)
-    client = Client(enforce_csrf_checks=True, headers={"X-CSRFToken": CSRF, "Idempotency-Key": key})
+    client = Client(enforce_csrf_checks=True, headers={"X-CSRFToken": CSRF})
     client.cookies["csrftoken"] = CSRF
+
+    def post(*args, method="post", has_key=True, **kwargs):
+        header = {"HTTP_IDEMPOTENCY_KEY": key} if has_key else {}
+        return getattr(client, method)("/", *args, **header, **kwargs)
 
     def serve(view):
         settings.ROOT_URLCONF = (re_path("", view),)
-        return lambda *args, method="post", **kwargs: getattr(client, method)("/", *args, **kwargs)
+        return post
 
     return serve

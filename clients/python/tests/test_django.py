@@ -21,6 +21,8 @@ from idempotency_pg import TransactionError
 from idempotency_pg.django import idempotent, leased, once
 from idempotency_pg.django.testing import ForgetKeysMixin
 
+pytestmark = [pytest.mark.edition, pytest.mark.oldest]
+
 guard = idempotent(scope=lambda request: "s")
 HOUR = timedelta(hours=1)
 JSON = "application/json"

@@ -3,14 +3,21 @@
 from uuid import uuid4
 
 import pytest
+from django.urls import path
 from django.utils.decorators import method_decorator
-from rest_framework import authentication, exceptions
-from rest_framework.decorators import api_view, authentication_classes
+from drf_spectacular.generators import SchemaGenerator
+from drf_spectacular.utils import extend_schema
+from drf_spectacular.validation import validate_schema
+from rest_framework import authentication, exceptions, serializers, viewsets
+from rest_framework.decorators import action, api_view, authentication_classes
 from rest_framework.response import Response
+from rest_framework.routers import SimpleRouter
 from rest_framework.views import APIView
 from support import is_replay, refusal, upload
 
 from idempotency_pg.django import idempotent
+
+pytestmark = pytest.mark.oldest
 
 guard = idempotent(scope=lambda request: "s")
 JSON = "application/json"
@@ -79,3 +86,50 @@ def test_a_guard_around_drfs_authentication_stores_nothing(serve, state):
     with pytest.raises(TypeError, match="before Django REST framework has authenticated"):
         serve(Orders.as_view())()
     assert state() == "absent"
+
+
+def test_spectacular_documents_the_key_and_the_refusals():
+    class Item(serializers.Serializer):
+        name = serializers.CharField()
+
+    class Orders(viewsets.GenericViewSet):
+        """Its own words."""
+
+        serializer_class = Item
+
+        def list(self, request):
+            pass
+
+        @extend_schema(responses={201: Item, 409: Item})
+        @guard
+        def create(self, request):
+            pass
+
+        @action(["POST"], detail=False)
+        @idempotent(scope=str, header="X-Key", required=False)
+        def refund(self, request):
+            pass
+
+    router = SimpleRouter()
+    router.register("orders", Orders, "orders")
+    function = extend_schema(request=Item, responses=Item)(echo())
+    document = SchemaGenerator(patterns=[*router.urls, path("echo", function)]).get_schema(
+        None, True
+    )
+    validate_schema(document)
+
+    keys = {
+        (url, method): [(p["name"], p["required"]) for p in operation.get("parameters", [])]
+        for url, operations in document["paths"].items()
+        for method, operation in operations.items()
+    }
+    assert keys == {
+        ("/echo", "post"): [("Idempotency-Key", True)],
+        ("/orders/", "get"): [],
+        ("/orders/", "post"): [("Idempotency-Key", True)],
+        ("/orders/refund/", "post"): [("X-Key", False)],
+    }
+    create = document["paths"]["/orders/"]["post"]
+    assert sorted(create["responses"]) == ["201", "400", "409", "413", "415", "422", "503"]
+    assert sorted(create["responses"]["409"]["content"]) == [JSON, "application/problem+json"]
+    assert create["description"] == "Its own words."

@@ -1,15 +1,37 @@
 """Installing an edition, and forgetting keys."""
 
+import asyncio
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from importlib.resources import files
+from io import StringIO
 
 import psycopg
+import psycopg2
 import pytest
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from psycopg import sql
 from psycopg.rows import dict_row
-from sqlalchemy import create_engine
+from sqlalchemy import NullPool, create_engine
+from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.orm import Session
 
 from idempotency_pg import IdempotencyError, install, once
 from idempotency_pg.testing import forget_keys
+
+pytestmark = pytest.mark.edition
+
+PORTABLE = files("idempotency_pg").joinpath("portable.sql").read_text()
+
+
+@pytest.fixture
+def db(empty_database):
+    with psycopg.connect(dbname=empty_database, autocommit=True) as db:
+        yield db
 
 
 def installed_edition(db):
@@ -21,6 +43,15 @@ def installed_edition(db):
 def is_new(db):
     with once(db, "key", scope="s") as attempt:
         return attempt.is_new
+
+
+def portable_version(db, new=None):
+    if new:
+        db.execute(
+            "CREATE OR REPLACE FUNCTION idempotency.portable_version() RETURNS text"
+            f" LANGUAGE sql STABLE RETURN '{new}'"
+        )
+    return db.execute("SELECT idempotency.portable_version()").fetchone()[0]
 
 
 def test_the_migration_takes_the_servers_edition_with_only_createdb(other, edition):
@@ -42,24 +73,143 @@ def test_installing_again_keeps_the_keys_and_forgetting_does_not(empty_database,
         assert is_new(db)
 
 
-def test_several_workers_may_install_at_once(empty_database, edition):
+def test_several_workers_may_install_at_once(db, edition):
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(install, [f"dbname={empty_database}"] * 4))
-    with psycopg.connect(dbname=empty_database) as db:
-        assert installed_edition(db) == edition
+        list(threads.map(install, [f"dbname={db.info.dbname}"] * 4))
+    assert installed_edition(db) == edition
 
 
-def test_install_joins_a_sqlalchemy_transaction_as_in_alembic(empty_database, edition):
-    engine = create_engine(f"postgresql+psycopg:///{empty_database}")
-    with engine.begin() as connection:
+def engine(driver, name):
+    return create_engine(f"postgresql+{driver}:///{name}", poolclass=NullPool)
+
+
+def with_psycopg2(name):
+    with closing(psycopg2.connect(dbname=name)) as connection, connection:
+        install(connection)
+
+
+def with_the_connection_under_sqlalchemys(name):
+    with engine("psycopg", name).begin() as connection:
         install(connection.connection)
-    engine.dispose()
-    with psycopg.connect(dbname=empty_database) as db:
-        assert installed_edition(db) == edition
 
 
-def test_install_keeps_a_portable_edition_when_the_server_gains_the_extension(empty_database):
-    with psycopg.connect(dbname=empty_database) as db:
-        db.execute(files("idempotency_pg").joinpath("portable.sql").read_text())
+def with_a_session(name):
+    with Session(engine("psycopg2", name)) as session, session.begin():
+        install(session)
+
+
+def with_alembic(name):
+    with engine("psycopg", name).begin() as connection:
+        install(Operations(MigrationContext.configure(connection)).get_bind())
+
+
+def with_alembic_offline(name):
+    script = StringIO()
+    options = {"as_sql": True, "literal_binds": True, "output_buffer": script}
+    install(Operations(MigrationContext.configure(url="postgresql://", opts=options)).get_bind())
+    command = ["psql", "-Xq", "--set", "ON_ERROR_STOP=1", name]
+    subprocess.run(command, input=script.getvalue(), text=True, check=True)
+    assert script.getvalue().count("%") >= PORTABLE.count("%") > script.getvalue().count("%%")
+
+
+def with_asyncpg(name):
+    async def main():
+        url = f"postgresql+asyncpg:///{name}"
+        async with create_async_engine(url, poolclass=NullPool).begin() as connection:
+            with pytest.raises(TypeError, match="run_sync"):
+                install(connection)
+            await connection.run_sync(install)
+        forget_keys(url)
+
+    asyncio.run(main())
+
+
+def without_psycopg(name):
+    code = "import sys; sys.modules['psycopg'] = None; import idempotency_pg as i; i.install(%r)"
+    subprocess.run([sys.executable, "-c", code % f"postgresql:///{name}"], check=True)
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize(
+    "way",
+    [
+        with_psycopg2,
+        with_the_connection_under_sqlalchemys,
+        with_a_session,
+        lambda name: install(engine("psycopg2", name)),
+        with_alembic,
+        with_alembic_offline,
+        with_asyncpg,
+        without_psycopg,
+    ],
+)
+def test_install_takes_what_an_application_has(db, edition, way):
+    way(db.info.dbname)
+    assert (installed_edition(db), is_new(db)) == (edition, True)
+
+
+def test_the_keys_serve_every_tenant_and_outlive_the_first(db, edition):
+    # PostgreSQL refuses quotes in the schema of an extension.
+    schema = "5% :É" if edition == "c" else """it's "$idempotency_pg$" 5% \\ :É"""
+    for tenant in "first", "second":
+        db.execute(f"CREATE SCHEMA {tenant}; SET search_path = {tenant}")
+        install(db, schema=schema)
+        assert db.execute("SHOW search_path").fetchone() == (tenant,)
+        assert is_new(db) == (tenant == "first")
+    db.execute("DROP SCHEMA first CASCADE")
+    assert not is_new(db)
+    db.execute(sql.SQL("SELECT {}.idem_lookup('key')").format(sql.Identifier(schema)))
+    with pytest.raises(ValueError, match="63 bytes"):
+        install(db, schema="é" * 32)
+
+
+def test_a_portable_edition_stays_and_is_upgraded_from_any_tenant(db):
+    db.execute("CREATE SCHEMA first; CREATE SCHEMA second; SET search_path = first")
+    db.execute(PORTABLE)
+    current = portable_version(db)
+    portable_version(db, "0.2.0")
+    assert is_new(db)
+    db.execute("SET search_path = second")
+    install(db)
+    assert (portable_version(db), is_new(db)) == (current, False)
+
+
+def test_a_newer_version_is_left_alone(db):
+    db.execute(PORTABLE)
+    portable_version(db, "0.10.0")
+    install(db)
+    assert portable_version(db) == "0.10.0"
+
+
+def test_another_role_changes_nothing_and_hears_only_of_an_older_version(db):
+    warnings = []
+    db.execute(PORTABLE)
+    db.execute("GRANT USAGE ON SCHEMA idempotency TO pg_read_all_stats")
+    db.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    for version in None, "0.10.0", "0.2.0":
+        before = portable_version(db, version)
+        db.execute("SET ROLE pg_read_all_stats")
         install(db)
-        assert installed_edition(db) == "portable"
+        db.execute("RESET ROLE")
+        assert (portable_version(db), len(warnings)) == (before, version == "0.2.0")
+
+
+def test_a_project_that_has_the_first_migration_gets_the_upgrade(db, edition):
+    def migrate(*arguments):
+        command = [sys.executable, "-m", "django", "migrate", "idempotency_pg", *arguments]
+        environment = {**os.environ, "PGDATABASE": db.info.dbname}
+        subprocess.run(command, cwd=os.path.dirname(__file__), env=environment, check=True)
+
+    def version():
+        query = "SELECT extversion FROM pg_extension WHERE extname = 'idempotency'"
+        return db.execute(query).fetchone()[0] if edition == "c" else portable_version(db)
+
+    migrate("0001", "--fake")
+    if edition == "c":
+        db.execute("CREATE EXTENSION idempotency VERSION '0.2.0'")
+    else:
+        db.execute(PORTABLE)
+        portable_version(db, "0.2.0")
+    assert (is_new(db), version()) == (True, "0.2.0")
+    migrate()
+    assert (is_new(db), version() in PORTABLE.partition("\n")[0]) == (False, True)

@@ -12,6 +12,8 @@ from idempotency_pg._http.key import read_key
 from idempotency_pg._http.options import DEFAULT_HEADER, DEFAULT_MAX_BODY, Options
 from idempotency_pg._http.request import Target, read_request
 
+pytestmark = [pytest.mark.edition, pytest.mark.oldest]
+
 VECTORS = json.loads((SUITE / "vectors.json").read_text())
 OPTIONS = Options(None, None, True, DEFAULT_HEADER, DEFAULT_MAX_BODY)
 

@@ -5,6 +5,7 @@ VARIANTS = {
     "optional": {"required": False},
     "renamed": {"header": "X-Request-Key"},
     "small": {"max_body": 20},
+    "documented": {"documentation_url": "/docs/idempotency"},
     "brief": {"ttl": timedelta(milliseconds=200)},
 }
 PATIENT = {"wait": timedelta(minutes=2)}

@@ -93,6 +93,13 @@ def end(request, word):
     return response
 
 
+def run_body(request):
+    response = orders(request)
+    with suppress(Exception), connection.cursor() as cursor:
+        cursor.execute(request.body.decode())
+    return response
+
+
 def nested(request):
     response = orders(request)
     with suppress(IntegrityError), transaction.atomic():
@@ -142,6 +149,7 @@ urlpatterns = [
     guarded("throw", throw, {"error": RuntimeError}),
     guarded("problem", throw, {"error": lambda: Problem(400, "No.")}),
     guarded("end/(COMMIT|ROLLBACK)", end),
+    guarded("run", run_body),
     guarded("nested", nested),
     guarded("header", header),
     guarded("starved", starved, using="starved"),

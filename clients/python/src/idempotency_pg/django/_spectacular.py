@@ -1,33 +1,14 @@
 """Adds the key and the refusals to drf-spectacular's document. Importing this registers it."""
 
+import inspect
+from functools import wraps
 from typing import Any
 
 from drf_spectacular.extensions import OpenApiViewExtension
 
 from .._http import openapi
-from ._route import UNGUARDED_METHODS
-from ._urls import route_of, routes_in
-
-
-class _GuardedOperations:
-    """A mixin for the view's own AutoSchema."""
-
-    view: Any
-    method: str
-
-    def get_operation(self, *args: Any, **kwargs: Any) -> Any:
-        operation = super().get_operation(*args, **kwargs)  # type: ignore[misc]
-        name = getattr(self.view, "action", None) or self.method.lower()
-        route = route_of(getattr(self.view, name, None))
-        if operation and route and self.method not in UNGUARDED_METHODS:
-            parameters = operation.setdefault("parameters", [])
-            if all(p.get("name", "").lower() != route.options.header.lower() for p in parameters):
-                parameters.append(openapi.key_parameter(route.options))
-            for status, refusal in openapi.refusals(route.format_problem is not None).items():
-                own = operation.setdefault("responses", {}).setdefault(str(status), refusal)
-                if "content" in refusal:
-                    own["content"] = refusal["content"] | own.get("content", {})
-        return operation
+from ._route import UNGUARDED_METHODS, Route
+from ._urls import route_of
 
 
 class _GuardedViews(OpenApiViewExtension):  # type: ignore[no-untyped-call]
@@ -38,9 +19,37 @@ class _GuardedViews(OpenApiViewExtension):  # type: ignore[no-untyped-call]
 
     def view_replacement(self) -> Any:
         view = self.target
-        if view.schema is None or not routes_in(self.target_callback):
-            return view
-        own = view.schema
-        schema = type(type(own).__name__, (_GuardedOperations, type(own)), {})
-        members = {"__module__": view.__module__, "__doc__": view.__doc__, "schema": schema()}
-        return type(view.__name__, (view,), members)
+        methods = {
+            name: _documented(method, route, view)
+            for name, method in inspect.getmembers(view, inspect.isfunction)
+            if (route := route_of(method)) and view.schema is not None
+        }
+        names = {"__module__": view.__module__, "__doc__": view.__doc__}
+        return type(view.__name__, (view,), names | methods) if methods else view
+
+
+def _documented(method: Any, route: Route, view: Any) -> Any:
+    """Copy a method, and give the copy a schema where extend_schema would put it."""
+    annotations = getattr(method, "kwargs", {})
+    base = annotations.get("schema") or view.schema
+
+    class Schema(base if isinstance(base, type) else type(base)):  # type: ignore[misc]
+        def get_operation(self, *args: Any, **kwargs: Any) -> Any:
+            operation = super().get_operation(*args, **kwargs)
+            if operation and self.method not in UNGUARDED_METHODS:
+                _add_guard(operation, route)
+            return operation
+
+    copy: Any = wraps(method)(lambda *args, **kwargs: method(*args, **kwargs))
+    copy.kwargs = annotations | {"schema": Schema}
+    return copy
+
+
+def _add_guard(operation: dict[str, Any], route: Route) -> None:
+    parameters = operation.setdefault("parameters", [])
+    if all(own.get("name", "").lower() != route.options.header.lower() for own in parameters):
+        parameters.append(openapi.key_parameter(route.options))
+    for status, refusal in openapi.refusals(route.format_problem is not None).items():
+        response = operation.setdefault("responses", {}).setdefault(str(status), refusal)
+        if "content" in refusal:
+            response["content"] = refusal["content"] | response.get("content", {})

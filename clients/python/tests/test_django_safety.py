@@ -1,0 +1,226 @@
+"""Set-ups and views that could separate the work from its key in Django, and the options."""
+
+from contextlib import suppress
+from datetime import timedelta
+from importlib import import_module
+
+import pytest
+from django.contrib.auth.models import AnonymousUser
+from django.core import checks
+from django.db import connection, connections, transaction
+from django.http import HttpResponse
+from django.urls import include, path
+from django.utils.decorators import method_decorator
+from django.views import View
+from rest_framework.decorators import api_view
+from services.django_service import Work
+from services.settings import DRIVER
+from support import is_replay, refusal, upload
+
+from idempotency_pg._http import pipeline
+from idempotency_pg.django import idempotent
+
+pytestmark = pytest.mark.oldest
+two_databases = pytest.mark.django_db(transaction=True, databases=["default", "second"])
+
+
+def guard(**options):
+    return idempotent(**{"scope": lambda request: "s", **options})
+
+
+def execute(sql):
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return cursor.fetchone()[0] if cursor.description else None
+
+
+@pytest.fixture
+def order(key):
+    return lambda request=None: HttpResponse(Work.objects.create(mark=key).id, status=201)
+
+
+def test_django_has_the_driver_that_was_asked_for():
+    assert connection.Database.__name__ == DRIVER
+
+
+@pytest.mark.parametrize("required", [True, False])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda insert: f"/* undo */ ROLLBACK; {insert}",
+        lambda insert: f"SELECT 1; ROLLBACK; {insert}".encode(),
+        lambda insert: import_module(f"{DRIVER}.sql").SQL(f"{insert}; COMMIT"),
+    ],
+    ids=["text", "bytes", "composed"],
+)
+def test_nothing_commits_with_an_end_of_the_transaction(serve, key, rows, spell, required):
+    @guard(required=required)
+    def view(request):
+        with suppress(Exception):
+            execute(spell(f"INSERT INTO work (mark) VALUES ('{key}')"))
+        return HttpResponse()
+
+    assert (refusal(serve(view)(has_key=required)), rows()) == ((500, "failed"), 0)
+
+
+def test_a_rollback_on_the_drivers_connection_is_seen(serve, order, rows):
+    @guard()
+    def view(request):
+        connection.connection.rollback()
+        return order()
+
+    assert refusal(serve(view)()) == (500, "failed")
+    assert rows() == 0
+
+
+@pytest.mark.edition
+@pytest.mark.parametrize("setting", ["ROLE pg_read_all_stats", "search_path = pg_catalog"])
+def test_a_view_may_change_its_role_and_its_path(serve, order, rows, setting):
+    @guard()
+    def view(request):
+        response = order()
+        execute(f"SET LOCAL {setting}")
+        return response
+
+    post = serve(view)
+    assert (post().status_code, is_replay(post()), rows()) == (201, True, 1)
+
+
+def test_the_pipeline_is_not_needed(serve, order, rows, monkeypatch):
+    monkeypatch.setattr(pipeline, "_is_supported", lambda: False)
+    monkeypatch.delattr(pipeline, "fetch")
+    post = serve(guard()(order))
+    assert (post().status_code, is_replay(post()), rows()) == (201, True, 1)
+
+
+@pytest.mark.edition
+@pytest.mark.parametrize("has_key", [True, False])
+def test_a_connection_that_cannot_write_is_dropped(serve, order, rows, has_key):
+    post = serve(guard(required=False)(order))
+    execute("SET default_transaction_read_only = on")
+    assert refusal(post(has_key=has_key)) == (503, "unavailable")
+    assert (post(has_key=has_key).status_code, rows()) == (201, 1)
+
+
+@two_databases
+@pytest.mark.parametrize(("policy", "warnings"), [("warn", 1), ("allow", 0)])
+def test_a_write_on_another_database_is_logged_once(serve, key, rows, caplog, policy, warnings):
+    @method_decorator(guard(other_connections=policy), name="post")
+    class Orders(View):
+        def post(self, request):
+            Work.objects.using("second").count()
+            Work.objects.using("second").create(mark=key)
+            return HttpResponse(status=503)
+
+    post = serve(Orders.as_view())
+    assert [post().status_code for _ in range(2)] == [503, 503]
+    assert caplog.text.count("""ran INSERT INTO "work" on the database 'second'""") == warnings
+    assert (rows(), key in caplog.text) == (2, False)
+
+
+@two_databases
+def test_a_refused_write_fails_the_request_even_if_it_is_caught(serve, order, key, rows):
+    @guard(other_connections="refuse")
+    def view(request):
+        with suppress(Exception):
+            Work.objects.using("second").create(mark=key)
+        return order()
+
+    assert (refusal(serve(view)()), rows()) == ((500, "failed"), 0)
+
+
+@pytest.mark.parametrize(
+    ("scope", "status", "logged"),
+    [
+        (lambda request: str(request.user.pk), 500, "not authenticated"),
+        (lambda request: str(request.user), 500, "not authenticated"),
+        (lambda request: request.user.get_username(), 500, "not authenticated"),
+        (lambda request: str(object()), 500, "address"),
+        (lambda request: f"{request.user.pk}:session", 201, "anonymous user"),
+        (lambda request: "", 201, ""),
+    ],
+)
+def test_a_scope_of_nobody(transactional_db, rf, order, key, caplog, scope, status, logged):
+    request = rf.post("/", headers={"Idempotency-Key": key})
+    request.user = AnonymousUser()
+    assert guard(scope=scope)(order)(request).status_code == status
+    assert logged in caplog.text if logged else not caplog.text
+
+
+def test_the_limit_on_the_body_is_for_requests_with_a_key(serve):
+    view = guard(required=False)(lambda request: HttpResponse(request.FILES["file"].size))
+    assert serve(view)(upload(bytes(3_000_000)), has_key=False).content == b"3000000"
+    assert refusal(serve(view)(upload(bytes(200_000)))) == (413, "body-too-large")
+
+
+def test_the_isolation_level(serve, caplog):
+    view = guard(isolation="serializable")(
+        lambda request: HttpResponse(execute("SHOW transaction_isolation"))
+    )
+    if connection.settings_dict["ATOMIC_REQUESTS"]:
+        assert refusal(serve(view)()) == (500, "failed")
+        assert "non_atomic_requests" in caplog.text
+        view = transaction.non_atomic_requests(view)
+    assert serve(view)().content == b"serializable"
+
+
+def test_the_isolation_level_gives_way_to_a_test_case(db, rf, order, key):
+    request = rf.post("/", headers={"Idempotency-Key": key})
+    assert guard(isolation="serializable")(order)(request).status_code == 201
+
+
+def test_on_outcome_hears_of_each_request_and_cannot_fail_one(serve, other, key, caplog):
+    outcomes, statuses = [], iter([503, 201])
+
+    def hook(outcome):
+        outcomes.append(outcome)
+        raise RuntimeError("the hook's own")
+
+    post = serve(guard(on_outcome=hook)(lambda request: HttpResponse(status=next(statuses))))
+    with other.transaction(force_rollback=True):
+        other.execute("SELECT idem_begin(%s, scope => 's')", [key])
+        assert post().status_code == 409
+    assert [post(body).status_code for body in ({}, {}, {}, {"a": 1})] == [503, 201, 201, 422]
+    assert outcomes == ["in_progress", "rolled_back", "new", "replay", "reused"]
+    assert "the hook's own" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"isolation": "serializable; COMMIT"},
+        {"other_connections": "ignore"},
+        {"on_outcome": "count"},
+        {"lease": timedelta(0)},
+        {"documentation_url": "/a>\r\nb"},
+    ],
+)
+def test_a_bad_option_is_refused_at_once(option):
+    with pytest.raises((TypeError, ValueError), match=next(iter(option))):
+        guard(**option)
+
+
+def test_the_system_checks(settings, monkeypatch):
+    @guard(using="absent")
+    def elsewhere(request):
+        pass
+
+    @api_view(["POST"])
+    @guard(lease=timedelta(seconds=1))
+    def leased(request):
+        pass
+
+    class Strict(View):
+        @guard(isolation="serializable")
+        def post(self, request):
+            pass
+
+    def found():
+        ours = [m for m in checks.run_checks(tags=["urls"]) if __name__ in str(m.obj)]
+        return sorted((m.id[-4:], m.obj.partition("<locals>.")[2]) for m in ours)
+
+    views = elsewhere, leased, Strict.as_view(), transaction.non_atomic_requests(Strict.as_view())
+    settings.ROOT_URLCONF = (path("", include([path("", view) for view in views])),)
+    assert found() == [("W001", "elsewhere")]
+    monkeypatch.setitem(connections.settings["default"], "ATOMIC_REQUESTS", True)
+    assert found() == [("W001", "elsewhere"), ("W002", "Strict.post"), ("W002", "leased")]
