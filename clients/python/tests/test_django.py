@@ -152,19 +152,6 @@ def test_a_redacted_key_replays(serve, order, other, key):
     assert (retry.status_code, retry.content, is_replay(retry)) == (201, b"", True)
 
 
-def test_requests_do_not_reach_the_statements_text(serve, other):
-    pid, statements = connection.cursor().connection.info.backend_pid, []
-
-    @guard
-    def view(request):
-        query = "SELECT query FROM pg_stat_activity WHERE pid = %s"
-        statements.append(other.execute(query, [pid]).fetchone()[0])
-        return HttpResponse()
-
-    serve(view)({"card": "secret"}, JSON)
-    assert "idem_begin($1::text, $2" in statements[0]
-
-
 def test_an_upload_compares_alike_whether_or_not_the_csrf_check_parsed_it(serve):
     view = guard(lambda request: HttpResponse(request.FILES["file"].read()))
     assert serve(csrf_protect(view))(upload()).content == b"\0file"
@@ -282,20 +269,6 @@ class WithTheMixin(ForgetKeysMixin, SimpleTestCase):
             assert attempt.is_new
 
     test_the_key_is_new_again = test_the_key_is_new
-
-
-def test_a_new_request_makes_the_round_trips_of_a_plain_transaction(serve, order, tmp_path):
-    def round_trips(view):
-        pgconn, post = connection.cursor().connection.pgconn, serve(view)
-        with (tmp_path / "trace").open("w") as trace:
-            pgconn.trace(trace.fileno())
-            assert post().status_code == 201
-            pgconn.untrace()
-        return (tmp_path / "trace").read_text().count("ReadyForQuery")
-
-    # Inside another transaction, the calls have no BEGIN and COMMIT to travel with.
-    added = 2 if connection.settings_dict["ATOMIC_REQUESTS"] else 0
-    assert round_trips(guard(order)) == round_trips(transaction.atomic(order)) + added > 0
 
 
 def test_an_error_at_the_commit_stores_nothing(serve, order, rows, state, caplog):

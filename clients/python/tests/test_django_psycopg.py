@@ -1,0 +1,41 @@
+"""What Django gains from psycopg 3."""
+
+from django.db import connection, transaction
+from django.http import HttpResponse
+
+from idempotency_pg.django import idempotent
+
+guard = idempotent(scope=lambda request: "s")
+
+
+def test_requests_do_not_reach_the_statements_text(serve, other):
+    pid, statements = connection.cursor().connection.info.backend_pid, []
+
+    @guard
+    def view(request):
+        query = "SELECT query FROM pg_stat_activity WHERE pid = %s"
+        statements.append(other.execute(query, [pid]).fetchone()[0])
+        return HttpResponse()
+
+    serve(view)({"card": "secret"}, "application/json")
+    assert "idem_begin($1::text, $2" in statements[0]
+
+
+def test_a_new_request_makes_the_round_trips_of_a_plain_transaction(serve, tmp_path):
+    def order(request):
+        connection.cursor().execute("SELECT 1")
+        return HttpResponse(status=201)
+
+    def round_trips(view):
+        pgconn, post = connection.cursor().connection.pgconn, serve(view)
+        with (tmp_path / "trace").open("w") as trace:
+            pgconn.trace(trace.fileno())
+            assert post().status_code == 201
+            pgconn.untrace()
+        return (tmp_path / "trace").read_text().count("ReadyForQuery")
+
+    # The first call of a process also looks for the functions' schema.
+    serve(idempotent(scope=lambda request: "another")(order))()
+    # Inside another transaction, the calls have no BEGIN and COMMIT to travel with.
+    added = 2 if connection.settings_dict["ATOMIC_REQUESTS"] else 0
+    assert round_trips(guard(order)) == round_trips(transaction.atomic(order)) + added > 0
