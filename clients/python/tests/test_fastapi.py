@@ -13,7 +13,7 @@ from fastapi import BackgroundTasks, Depends, FastAPI, HTTPException, Request, U
 from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 from fastapi.testclient import TestClient
 from pydantic import BaseModel
-from services.fastapi_service import URL, Taken, Work
+from services.sqlalchemy_routes import URL, Taken, Work
 from sqlalchemy import NullPool, create_engine, event, text
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine

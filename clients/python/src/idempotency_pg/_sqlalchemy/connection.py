@@ -23,8 +23,9 @@ _IDLE, _IN_TRANSACTION = 0, 2
 
 
 def execute(connection: Connection, sql: str, values: tuple[object, ...] = ()) -> Row:
+    marked: dict[str, Any] = {OWN: True}
     try:
-        result = connection.exec_driver_sql(sql, values, {OWN: True})
+        result = connection.exec_driver_sql(sql, values, marked)
     except exc.StatementError as error:
         error.hide_parameters = True  # A request, a response or a token must not reach a log.
         raise

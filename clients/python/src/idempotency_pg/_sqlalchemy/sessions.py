@@ -1,6 +1,6 @@
 """The kinds of session, and the connections that one holds."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import sqlalchemy
 from sqlalchemy import Connection, Engine, table, update
@@ -77,7 +77,7 @@ def _check_private_members() -> None:
     try:
         with Session() as session:
             connections_of(session.begin())
-            _ = session.dispatch.before_commit, Connection.dispatch.commit
+            has_commit_hooks(session, cast(Connection, Connection))
     except AttributeError as error:
         raise ImportError(
             f"This idempotency-pg does not work with SQLAlchemy {sqlalchemy.__version__}."

@@ -5,7 +5,9 @@ and the scope, once FastAPI has run the dependencies.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,12 +18,13 @@ from sqlalchemy.util import greenlet_spawn
 
 from .._errors import TransactionError
 from .._http.answer import Answer
-from .._http.guard import Guard
 from .._http.key import read_key
 from .._http.options import Options
 from .._http.problem import Problem
 from .._http.request import Arguments
-from ._session import Current, ViewTransaction
+from .._http.strays import Strays
+from .._sqlalchemy import as_current
+from .._sqlalchemy.view import GuardedView
 
 T = TypeVar("T")
 
@@ -34,6 +37,7 @@ class Settings:
     options: Options
     format_problem: Callable[[Problem], Response] | None
     is_async: bool
+    strays: Strays
 
 
 class Replay(BaseException):
@@ -43,11 +47,10 @@ class Replay(BaseException):
         self.answer = answer
 
 
-class Exchange(Current):
-    _guard: Guard
-
-    def __init__(self, settings: Settings, request: Request, arguments: Arguments) -> None:
+class Exchange:
+    def __init__(self, settings: Settings, request: Request, arguments: Arguments | None) -> None:
         self.request = request
+        self.view = GuardedView(settings.options, settings.strays)
         self._settings, self._arguments = settings, arguments
         # A thread runs on after its request is cancelled, as by a timeout. Each holds this lock
         # while it uses the session, so that the rollback comes after it.
@@ -59,33 +62,15 @@ class Exchange(Current):
             raise TransactionError("The request was cancelled before its view began.")
         options = self._settings.options
         key = read_key(self.request.headers.getlist(options.header), options)
-        self.transaction = transaction = ViewTransaction(session)
-        try:
-            self._guard = Guard(transaction, options, key, scope, self._arguments)
-            if replay := self._guard.begin():
-                raise Replay(replay)
-        except BaseException:
-            transaction.rollback()
-            raise
-        transaction.start_view(has_key=key is not None)
+        if replay := self.view.begin(session, key, scope, self._arguments):
+            raise Replay(replay)
 
     def flush_for(self, result: object) -> Callable[[], None] | None:
         """Return the flush, if any, that gives rows their ids before FastAPI serializes them."""
-        if self.transaction and not isinstance(result, Response) and self.transaction.needs_flush():
-            return self.transaction.flush
+        held = self.view.held
+        if held and not isinstance(result, Response) and held.needs_flush():
+            return held.flush
         return None
-
-    def settle(self, answer: Answer) -> tuple[Answer, bool]:
-        """Return the answer to send, and whether the view's work has committed."""
-        assert self.transaction
-        try:
-            self.transaction.end_view()
-            if answer.is_final:
-                self.transaction.flush()
-            done = answer.is_final and not self.transaction.has_failed()
-            return self._guard.settle(answer) or answer, done
-        finally:
-            self.transaction.rollback()
 
     async def run(self, function: Callable[[], T]) -> T:
         """Run a function that uses the session, without blocking the event loop."""
@@ -101,10 +86,31 @@ class Exchange(Current):
 
     async def close(self) -> None:
         self._is_closed = True
-        if self.lock.locked() or (self.transaction and self.transaction.is_open):
-            with anyio.CancelScope(shield=True):
-                await self.run(self._rollback)
+        try:
+            if self.lock.locked() or self.view.needs_close:
+                with anyio.CancelScope(shield=True):
+                    await self.run(self.view.close)
+        finally:
+            self.view.report()
 
-    def _rollback(self) -> None:
-        if self.transaction:
-            self.transaction.rollback()
+
+_exchange: ContextVar[Exchange] = ContextVar("idempotency_pg")
+
+
+@contextmanager
+def serving(exchange: Exchange) -> Iterator[None]:
+    token = _exchange.set(exchange)
+    try:
+        with as_current(exchange.view):
+            yield
+    finally:
+        _exchange.reset(token)
+
+
+def current_exchange() -> Exchange:
+    if exchange := _exchange.get(None):
+        return exchange
+    raise TypeError(
+        "@idempotent needs its route class. Write APIRouter(route_class=IdempotentRoute),"
+        " or app.router.route_class = IdempotentRoute before the first route."
+    )

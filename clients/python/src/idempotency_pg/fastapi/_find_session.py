@@ -1,0 +1,50 @@
+"""Which of a request's sessions is the one for the key."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from sqlalchemy.orm import Session, scoped_session
+from sqlalchemy.util import ThreadLocalRegistry
+
+from .._sqlalchemy import sync_session_of
+from ._signature import ASYNC_SESSIONS, SYNC_SESSIONS, declared_below
+
+_NEEDS_SESSION = (
+    "A guarded view needs exactly one session among its dependencies: a Session if it is written"
+    " with def, or an AsyncSession if it is written with async def. If there are several, or the"
+    " guard cannot find it, name its dependency, as in session=get_session."
+)
+
+
+def find_session(is_async: bool, *groups: Iterable[object]) -> Session:
+    """Take it from the first group of values that has any."""
+    kinds = ASYNC_SESSIONS if is_async else SYNC_SESSIONS
+    for values in groups:
+        sessions = {_own(value) for value in values if isinstance(value, kinds)}
+        if len(sessions) == 1:
+            return sessions.pop()
+        if sessions:
+            break
+    raise TypeError(_NEEDS_SESSION)
+
+
+def _own(session: Any) -> Session:
+    if isinstance(session, scoped_session) and isinstance(session.registry, ThreadLocalRegistry):
+        raise TypeError(
+            "This scoped_session has a session for each thread, and FastAPI's requests share their"
+            " threads. Give each request a Session of its own."
+        )
+    return sync_session_of(session)
+
+
+def why_no_session(view: Callable[..., Any], is_async: bool) -> str | None:
+    """Explain why every request will fail, if the view's signature is enough to tell."""
+    right, wrong = (ASYNC_SESSIONS, SYNC_SESSIONS) if is_async else (SYNC_SESSIONS, ASYNC_SESSIONS)
+    below = list(declared_below(view))
+    if any(isinstance(declared.kind, str) or declared.is_a(right) for declared in below):
+        return None
+    # With a Session in async def, a view that waits for a lock would block the event loop, which
+    # the commit of the lock's holder needs.
+    if any(declared.is_a(wrong) for declared in below) or not any(d.dependency for d in below):
+        return _NEEDS_SESSION
+    return None

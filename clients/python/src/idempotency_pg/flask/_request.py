@@ -1,0 +1,63 @@
+"""Reading a request of Flask's."""
+
+from io import BytesIO
+from urllib.parse import quote, urlencode
+
+from flask import Request
+
+from .._errors import IdempotencyError
+from .._http.body import check_sent_size, decompress
+from .._http.multipart import Part
+from .._http.options import Options
+from .._http.request import Arguments, Target, read_parsed_request, read_request
+
+
+def read_arguments(request: Request, options: Options, has_key: bool) -> Arguments | None:
+    """Also leaves the body for the view to read, decompressed and with JSON in plain UTF-8."""
+    coding, max_body = request.headers.get("Content-Encoding", ""), options.max_body
+    length = request.content_length
+    if not (has_key or coding) and (length is None or length > max_body):
+        return None  # Nothing will be compared, so the guard's limit does not apply.
+
+    check_sent_size(length or 0, coding, max_body)
+    sent = bytearray()
+    while chunk := request.stream.read(65536):
+        sent += chunk
+        check_sent_size(len(sent), coding, max_body)
+    # An earlier hook may have emptied the stream. Flask then has the bytes, or the parsed form.
+    body = bytes(sent) or request.get_data()
+    if not body and (request.form or request.files):
+        return _read_parsed(request)
+    if length is not None and len(body) != length:
+        raise IdempotencyError(
+            "The request's body was consumed before the guard could compare it. Call"
+            " request.get_data() first, in whatever consumes it."
+        )
+
+    body = decompress(body, coding, max_body)
+    arguments, body = read_request(_target(request), request.content_type or "", body)
+    if sent:
+        request.stream, request.content_length = BytesIO(body), len(body)
+    return arguments
+
+
+def _read_parsed(request: Request) -> Arguments:
+    """Compare what the view will see, since the bytes are gone, as after a CSRF check."""
+    fields = list(request.form.items(multi=True))
+    if request.mimetype != "multipart/form-data":
+        return read_request(_target(request), request.mimetype, urlencode(fields).encode())[0]
+    parts = [Part(name, None, "", value.encode()) for name, value in fields]
+    for name, file in request.files.items(multi=True):
+        position = file.stream.tell()
+        file.stream.seek(0)
+        parts.append(Part(name, file.filename, file.mimetype, file.stream.read()))
+        file.stream.seek(position)
+    return read_parsed_request(_target(request), parts)
+
+
+def _target(request: Request) -> Target:
+    # WSGI has only the decoded path, but servers add the target under these names.
+    target = request.environ.get("RAW_URI") or request.environ.get("REQUEST_URI") or ""
+    path = target.partition("?")[0].encode("latin-1")
+    path = path or quote(request.root_path + request.path, safe="/!$&'()*+,;=:@").encode()
+    return Target(request.method, path, request.query_string)
