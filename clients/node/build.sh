@@ -9,6 +9,9 @@ cd "$(dirname "$0")"
     >src/portable.generated.ts
 sed -n "s/^default_version = \(.*\)/export const PORTABLE_VERSION = \1;/p" ../../idempotency.control >>src/portable.generated.ts
 cp ../../LICENSE .
+# README.md links to these.
+mkdir -p docs
+cp ../../docs/{http,format}.md docs
 
 rm -rf dist
 emit=(tsc --noEmit false --declaration --rewriteRelativeImportExtensions --rootDir src --noCheck)

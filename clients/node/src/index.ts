@@ -5,4 +5,4 @@ export {
 } from "./errors.ts";
 export { Problem, problemResponse } from "./http/problem.ts";
 export * from "./jobs.ts";
-export { forgetKeys, install } from "./setup.ts";
+export { forgetKeys, install, type InstallOptions } from "./setup.ts";

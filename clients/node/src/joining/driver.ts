@@ -9,7 +9,7 @@ import { JoinedTransaction, type Sender } from "./transaction.ts";
 
 type Driver = Pick<typeof pg, "Client" | "Pool">;
 type Address = Pick<pg.Client, "host" | "port" | "user" | "database">;
-type Connected = (error: Error | undefined, client?: pg.PoolClient, release?: pg.PoolClient["release"]) => void;
+type Connected = (error: Error | undefined, client: pg.PoolClient | undefined, release: pg.PoolClient["release"]) => void;
 
 const senders = new WeakMap<object, Sender>();
 
@@ -67,7 +67,7 @@ function joiningClient(Base: typeof pg.Client): typeof pg.Client {
     }
 
     override end(...args: unknown[]): never {
-      void this.#sender.begunIn?.abandon(this.#sender);
+      this.#sender.begunIn?.abandon(this.#sender);
       return super.end(...(args as [])) as never;
     }
 
@@ -98,7 +98,8 @@ function joiningPool(Base: typeof pg.Pool, Client: typeof pg.Client): typeof pg.
       if (!joined || this.ending) return super.connect(callback!) as never;
       const connecting = this.#connectIn(joined);
       if (!callback) return connecting as never;
-      connecting.then((client) => callback(undefined, client, (error) => client.release(error)), callback);
+      connecting.then((client) => callback(undefined, client, (error) => client.release(error)),
+        (error: Error) => callback(error, undefined, () => {}));
       return undefined as never;
     }
 
@@ -161,7 +162,7 @@ function standIn({ client, settings }: Model, joined: JoinedTransaction, connect
   function release(error?: Error | boolean): void {
     if (released) return;
     released = true;
-    void joined.abandon(sender);
+    joined.abandon(sender);
     real?.then((borrowed) => borrowed.release(error), () => {});
   }
 

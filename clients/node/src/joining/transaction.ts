@@ -11,6 +11,7 @@ import { settingChanges, writeIn } from "../database/sql-effects.ts";
 import { type Call, emptyResult } from "../drivers/pg-call.ts";
 import { TransactionMisuse } from "../errors.ts";
 import { type Control, controlIn } from "./control.ts";
+import { warnOfPrismaBatches } from "./prisma.ts";
 import { readSettings, type Settings } from "./session.ts";
 
 /** A connection of the application's. */
@@ -33,14 +34,18 @@ interface Savepoint {
 
 const NAME = "idempotency_joined";
 const LOCKS = /\bFOR\s+(?:NO\s+KEY\s+|KEY\s+)?(?:UPDATE|SHARE)\b|\bpg_(?:try_)?advisory|^\s*LOCK\b/i;
+/** A query that is there to call a function, which may well write. */
+const CALLS_FUNCTION = /^\s*(?:DO\b|SELECT\s+(?:\*\s+FROM\s+)?(?!(?:count|sum|min|max|avg|exists|coalesce|now|distinct)\b)[\w."]+(?=\s*\())/i;
 
 const signature = (settings: Settings): string => JSON.stringify([...settings]);
 
 export class JoinedTransaction {
   private savepoint?: Savepoint;
   private queue: Promise<unknown> = Promise.resolve();
-  /** The calls that have been accepted and not yet answered. */
-  private calls = 0;
+  /** For each sender that has calls under way, the last of them. */
+  private readonly lastCalls = new Map<Sender, Promise<void>>();
+  /** Those whose savepoint could not be made or ended. The key's transaction can then only roll back. */
+  private readonly failed = new Set<Sender>();
   private draining = false;
   private waiters: (() => void)[] = [];
   /** The values that the key's connection had for each setting that we, or a savepoint, have changed. */
@@ -64,7 +69,7 @@ export class JoinedTransaction {
 
   async drain(): Promise<void> {
     this.draining = true;
-    await this.until(() => this.calls === 0 && !this.savepoint);
+    await this.until(() => this.lastCalls.size === 0 && !this.savepoint);
   }
 
   /**
@@ -72,49 +77,53 @@ export class JoinedTransaction {
    * goes to `elsewhere`. After a rollback it is refused.
    */
   async query(sender: Sender, call: Call, elsewhere: () => unknown): Promise<unknown> {
+    warnOfPrismaBatches(this.work, call);
     const control = controlIn(call.text);
-    if (control?.command === "ROLLBACK" && this.isDoomed(sender)) return this.abandon(sender).then(() => emptyResult("ROLLBACK"));
-    if (!this.work.running || (this.draining && !this.savepoint)) {
+    if (!this.work.running || (this.draining && !this.savepoint && !this.lastCalls.has(sender))) {
       if (await this.key.committed) return elsewhere();
-      if (control?.command === "COMMIT") sender.begunIn = undefined;
+      if (control?.command === "COMMIT" || control?.command === "ROLLBACK") sender.begunIn = undefined;
+      if (control?.command === "ROLLBACK") return emptyResult("ROLLBACK");
       throw tooLate();
     }
-    this.calls++;
-    try {
-      return await (control ? this.control(sender, control, call) : this.statement(sender, call));
-    } finally {
-      this.calls--;
-      this.wake();
-    }
+    return this.inOrder(sender, () => (control ? this.control(sender, control, call) : this.statement(sender, call)));
   }
 
   /** Rolls back the sender's transaction, if it has one, as the end of a real connection would. */
-  async abandon(sender: Sender): Promise<void> {
-    if (sender.begunIn !== this) return;
-    await this.end(sender, "ROLLBACK").catch(() => {});
+  abandon(sender: Sender): void {
+    this.inOrder(sender, async () => this.holds(sender) && this.end(sender, "ROLLBACK")).catch(() => {});
   }
 
-  /** An ORM answers any failure with a ROLLBACK, which must not hide that failure behind another. */
-  private isDoomed(sender: Sender): boolean {
-    return this.key.gate.misuse !== undefined || (!this.work.running && sender.begunIn === this);
+  /** A connection answers in the order of its calls, even to a caller that does not await each. */
+  private inOrder(sender: Sender, step: () => Promise<unknown>): Promise<unknown> {
+    const result = (this.lastCalls.get(sender) ?? Promise.resolve()).then(step);
+    const settled: Promise<void> = result.catch(() => {}).then(() => {
+      if (this.lastCalls.get(sender) === settled) this.lastCalls.delete(sender);
+      this.wake();
+    });
+    this.lastCalls.set(sender, settled);
+    return result;
+  }
+
+  private holds(sender: Sender): boolean {
+    return this.savepoint?.sender === sender;
   }
 
   private async control(sender: Sender, { command, isolation, readOnly }: Control, call: Call): Promise<unknown> {
-    if (command !== "BEGIN" && sender.begunIn !== this) return this.statement(sender, call);
-    if (command === "COMMIT" || command === "ROLLBACK") {
+    if (command === "ROLLBACK" && (this.key.gate.misuse || this.failed.has(sender))) {
+      // An ORM answers any failure with a ROLLBACK, which must not hide that failure behind another.
+      this.leave(sender);
+    } else if (command !== "BEGIN" && !this.holds(sender)) {
+      return this.statement(sender, call);
+    } else if (command === "COMMIT" || command === "ROLLBACK") {
       await this.end(sender, command);
     } else {
-      if (sender.begunIn !== this) await this.begin(sender);
-      try {
-        if (isolation) await this.inTurn(() => this.requireIsolation(isolation));
-      } catch (error) {
-        await this.abandon(sender);
-        throw error;
-      }
-      if (readOnly) {
+      if (!this.holds(sender)) await this.begin(sender);
+      await this.inTurn(async () => {
+        if (isolation) await this.requireIsolation(isolation, sender);
+        if (!readOnly) return;
         this.savepoint!.private = true;
-        await this.inTurn(() => this.send("SET TRANSACTION READ ONLY"));
-      }
+        await this.send("SET TRANSACTION READ ONLY");
+      });
     }
     return emptyResult(command);
   }
@@ -134,6 +143,7 @@ export class JoinedTransaction {
         await this.send(`SAVEPOINT ${NAME}`);
       });
     } catch (error) {
+      this.failed.add(sender);
       this.leave(sender);
       throw error;
     }
@@ -153,6 +163,9 @@ export class JoinedTransaction {
         }
         return this.send(`RELEASE ${NAME}`);
       });
+    } catch (error) {
+      this.failed.add(sender);
+      throw error;
     } finally {
       this.leave(sender);
     }
@@ -160,7 +173,7 @@ export class JoinedTransaction {
 
   private leave(sender: Sender): void {
     sender.begunIn = undefined;
-    if (this.savepoint?.sender === sender) this.savepoint = undefined;
+    if (this.holds(sender)) this.savepoint = undefined;
     this.wake();
   }
 
@@ -199,7 +212,7 @@ export class JoinedTransaction {
   }
 
   private noteForeign(sql: string): void {
-    if (this.savepoint) this.savepoint.foreignWrite ??= writeIn(sql);
+    if (this.savepoint) this.savepoint.foreignWrite ??= writeIn(sql) ?? CALLS_FUNCTION.exec(sql)?.[0].trim();
   }
 
   /** Puts a connection's settings in force until the end of the key's transaction, in place of any others. */
@@ -222,10 +235,11 @@ export class JoinedTransaction {
     for (const [name, value] of found) this.original.set(name, value);
   }
 
-  private async requireIsolation(wanted: Isolation): Promise<void> {
+  private async requireIsolation(wanted: Isolation, sender: Sender): Promise<void> {
     const settings = await readSettings((config) => this.send("", () => this.client.query(config)), ["transaction_isolation"]);
     const actual = settings.get("transaction_isolation") as Isolation;
     if (ISOLATION_LEVELS.indexOf(wanted) <= Math.max(ISOLATION_LEVELS.indexOf(actual), 0)) return;
+    this.leave(sender);
     throw (this.key.gate.misuse ??= new TransactionMisuse(`the guarded work asked for a ${wanted} transaction, but it runs ` +
       `inside the key's, which is ${actual}: give the guard the option isolation: "${wanted}"`));
   }
