@@ -40,7 +40,7 @@ run_tests edition "$@"
 
 need_python oldest
 progress "testing the oldest versions of Python and the libraries, with psycopg2 under Django"
-DJANGO_DRIVER=psycopg2 run_tests oldest "$@"
+IDEM_OLDEST=1 DJANGO_DRIVER=psycopg2 run_tests oldest "$@"
 
 [[ -n ${has_tested-} ]] || die "the arguments select no test."
 # tests/conftest.py makes a skip a failure.

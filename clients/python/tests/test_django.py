@@ -188,6 +188,13 @@ def test_class_based_views_are_guarded_except_for_get(serve, order):
     assert not is_replay(serve(Dispatched.as_view())(method="get"))
 
 
+@pytest.mark.parametrize(
+    ("core", "status"), [('"\\u0000"', 201), ("1 2", 400), ('"\\x"', 400), ('"', 400), ("\0", 400)]
+)
+def test_json_may_be_nested_deeper_than_python_parses(serve, order, core, status):
+    assert serve(guard(order))("[" * 2000 + core + "]" * 2000, JSON).status_code == status
+
+
 def test_a_scope_must_be_text(serve, order):
     with pytest.raises(TypeError, match="scope must return a str, not NoneType"):
         serve(idempotent(scope=lambda request: None)(order))()

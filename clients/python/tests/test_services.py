@@ -6,18 +6,49 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import django
 import httpx
 import pytest
 from support import PACKAGE, SUITE, is_replay, refusal, upload
 
 GUNICORN = f"{sys.executable} -m gunicorn --no-control-socket --threads 24 --bind fd://{{fd}}"
 UVICORN = f"{sys.executable} -m uvicorn --no-access-log --fd {{fd}}"
+WSGI = f"{GUNICORN} django.core.wsgi:get_wsgi_application()"
+ASGI = f"{UVICORN} --factory django.core.asgi:get_asgi_application"
+FASTAPI, FLASK = "services.fastapi_service", "services.flask_service"
 SERVERS = {
-    "django-wsgi": f"{GUNICORN} django.core.wsgi:get_wsgi_application()",
-    "django-asgi": f"{UVICORN} --factory django.core.asgi:get_asgi_application",
-    "fastapi-sync": f"{UVICORN} services.fastapi_service:sync_app",
-    "fastapi-async": f"{UVICORN} services.fastapi_service:async_app",
+    "django-wsgi-psycopg": WSGI,
+    "django-wsgi-psycopg2": WSGI,
+    "django-asgi-psycopg": ASGI,
+    "fastapi-sync-psycopg": f"{UVICORN} {FASTAPI}:sync_app",
+    "fastapi-async-psycopg": f"{UVICORN} {FASTAPI}:async_app",
+    "fastapi-sync-psycopg2": f"{UVICORN} --factory {FASTAPI}:psycopg2_app",
+    "fastapi-async-asyncpg": f"{UVICORN} --factory {FASTAPI}:asyncpg_app",
+    "flask-psycopg": f"{GUNICORN} {FLASK}:make_app('psycopg')",
+    "flask-psycopg2": f"{GUNICORN} {FLASK}:make_app('psycopg2')",
 }
+# Each of the script's three runs takes a few, so that every framework and driver meets both
+# editions and both ends of the ranges.
+RUNS = {
+    "c": [
+        "django-wsgi-psycopg2",
+        "django-asgi-psycopg",
+        "fastapi-sync-psycopg",
+        "fastapi-async-asyncpg",
+        "flask-psycopg2",
+    ],
+    "portable": ["django-wsgi-psycopg", "fastapi-async-psycopg", "flask-psycopg"],
+    "oldest": [
+        "django-wsgi-psycopg2",
+        "django-asgi-psycopg",
+        "fastapi-sync-psycopg2",
+        "fastapi-async-asyncpg",
+        "flask-psycopg",
+    ],
+}
+RUN = "oldest" if "IDEM_OLDEST" in os.environ else os.environ["IDEM_EDITION"]
+
+pytestmark = [pytest.mark.edition, pytest.mark.oldest]
 
 NODE_SERVICE = """
 import express from "express";
@@ -34,12 +65,12 @@ express().post("/orders/*rest", order).use(sendProblem).listen({ fd: Number(proc
 
 
 @contextmanager
-def running(command, folder):
+def running(command, folder, **variables):
     """The socket listens before the server starts, so a request simply waits for it."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         fd, url = listener.fileno(), f"http://127.0.0.1:{listener.getsockname()[1]}"
         words = [word.replace("{fd}", str(fd)) for word in command]
-        environment = {**os.environ, "SERVING": "1"}
+        environment = {**os.environ, "SERVING": "1", **variables}
         server = subprocess.Popen(words, cwd=folder, env=environment, pass_fds=[fd])
     try:
         assert httpx.get(f"{url}/absent", timeout=180).status_code == 404
@@ -49,9 +80,10 @@ def running(command, folder):
         server.wait()
 
 
-@pytest.fixture(scope="module", params=SERVERS)
+@pytest.fixture(scope="module", params=RUNS[RUN])
 def python(request, django_db_setup):
-    with running(SERVERS[request.param].split(), PACKAGE / "tests") as url:
+    command, driver = SERVERS[request.param].split(), request.param.rpartition("-")[2]
+    with running(command, PACKAGE / "tests", DJANGO_DRIVER=driver) as url:
         yield url
 
 
@@ -62,10 +94,13 @@ def node(django_db_setup):
 
 
 def test_the_shared_suite(python, request):
-    # Neither framework lets a view send its response. Django's queries cannot outlive their view.
+    # No framework lets a view send its response. Django's queries cannot outlive their view.
     without = ["--without", "response-object"]
-    if "django" in request.node.callspec.id:
+    name = request.node.callspec.id
+    if "django" in name:
         without += ["--without", "late-queries"]
+        if "psycopg2" in name or django.VERSION < (5, 1):
+            without += ["--without", "pool"]
     command = ["tsx", "--test-reporter", "spec", SUITE / "src/main.ts", python, *without]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -176,6 +176,8 @@ def claim_problem(error: Exception) -> Problem | None:
     code = sqlstate(error)
     if code == "22003":
         return refusal("body-invalid", "A number in the body is out of range.")
+    if code == "22P02":
+        return refusal("body-invalid", "The body is not valid JSON.")
     if code == "54001":
         return refusal("body-invalid", "The body is nested too deeply.")
     return unavailable(error) if code == READ_ONLY else None

@@ -9,6 +9,7 @@ import webencodings
 from .problem import refusal
 
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+_STRING_OR_JUNK = re.compile(r"[^][{}:, \t\r\n0-9a-zE+.-]")
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -22,7 +23,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 # Numbers are not converted, since int() refuses one with thousands of digits.
-_validate = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse_constant).decode
+_DECODER = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse_constant)
 
 
 def decode(body: bytes, charset: str) -> str:
@@ -36,9 +37,17 @@ def decode(body: bytes, charset: str) -> str:
         _validate(text)
     except ValueError as error:
         raise refusal("body-invalid", f"The body is not valid JSON: {error}") from error
-    except RecursionError:
-        raise refusal("body-invalid", "The body is nested too deeply.") from None
     return text
+
+
+def _validate(text: str) -> None:
+    try:
+        _DECODER.decode(text)
+    except RecursionError:
+        # jsonb nests deeper than Python. It will judge the structure, once the strings are sound.
+        position = 0
+        while mark := _STRING_OR_JUNK.search(text, position):
+            position = _DECODER.raw_decode(text, mark.start())[1]
 
 
 def for_jsonb(text: str) -> str:
