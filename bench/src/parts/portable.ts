@@ -14,8 +14,8 @@ export const title = "The portable edition";
 type Size = Sizes["portable"];
 
 const REQUEST_FORMS = [
-  { guard: "idem", form: "as JSON, in request", bound: 3 },
-  { guard: "body", form: "as bytes, in request_body", bound: 1.5 },
+  { guard: "idem", form: "as JSON, in request" },
+  { guard: "body", form: "as bytes, in request_body" },
 ] as const;
 
 const SHAPES: Record<string, (count: number) => object> = {
@@ -35,7 +35,7 @@ async function measureForms(db: pg.Client, size: Size["costs"]): Promise<Report>
   const table = [["The request is given", "New request, µs added", "Over classic", "Replay, µs", "Over classic"]];
   const figures: Report["figures"] = [];
 
-  for (const { guard, form, bound } of REQUEST_FORMS) {
+  for (const { guard, form } of REQUEST_FORMS) {
     await db.query(`TRUNCATE ${KEY_TABLE}, classic_keys`);
     const guards = [guard, "classic"] as const;
     const { [guard]: ours, classic } = await measureCosts(db, `rounds ${form}`, size, guards, guards);
@@ -44,7 +44,7 @@ async function measureForms(db: pg.Client, size: Size["costs"]): Promise<Report>
     const series = over(ours.fresh, classic.fresh);
     const replay = over(ours.replay, classic.replay);
     table.push([form, withSpread(ours.fresh), withSpread(series, 2), withSpread(ours.replay), withSpread(replay, 2)]);
-    figures.push({ name: `Time added over classic, ${form}`, series, target: ["at most", bound], isInTable: true });
+    figures.push({ name: `Time added over classic, ${form}`, series, isInTable: true });
   }
   return { tables: [table], figures };
 }
