@@ -12,17 +12,20 @@ import express from "express";
 import Fastify, { type RouteShorthandOptions } from "fastify";
 import { Hono } from "hono";
 import { setCookie } from "hono/cookie";
+import { HTTPException } from "hono/http-exception";
 import * as onExpress from "idempotency-pg/express";
 import * as onFastify from "idempotency-pg/fastify";
 import * as onFetch from "idempotency-pg/fetch";
 import * as onHono from "idempotency-pg/hono";
 import { assertFirst, assertRefusal, assertReplay, call, type Call, listen, until } from "../../suite/src/http.ts";
 import { testDatabase } from "./support/database.ts";
+import { pgPool } from "./support/drivers.ts";
+import { warningsOf } from "./support/warnings.ts";
 
 describe("frameworks", () => {
   const db = testDatabase("C");
   const onError = mock.fn<(error: unknown) => void>();
-  const options = { pool: db.pool, scope: () => "alice", onError, timeoutMs: 180_000 };
+  const options = { pool: db.pool, scope: () => "alice", onError, timeoutMs: 180_000, otherConnections: "allow" as const };
   const lastLogged = (): string => String(onError.mock.calls.at(-1)?.arguments[0]);
 
   describe("Express", () => {
@@ -115,7 +118,9 @@ describe("frameworks", () => {
       "two responses": [/both sent/, (_db, { res }) => (res.end(), new Response())],
       "a released client": [/gives the connection back/, (client) => (client as unknown as { release(): void }).release()],
       "a request without a user": [/scope must be a string/, () => new Response(), { scope: () => undefined }],
-      "a parser of forms before the guard": [/body parser/, () => new Response(), {}, express.urlencoded()],
+      "the text of a missing user": [/"undefined" names no user/, () => new Response(), { scope: () => String(undefined) }],
+      "the text of a user's object": [/names no user/, () => new Response(), { scope: () => "[object Object]" }],
+      "a parser of forms before the guard": [/body parser.*keepBody/, () => new Response(), {}, express.urlencoded()],
     };
     for (const [what, [logged, handler, more, ...earlier]] of Object.entries(failures)) {
       it(`logs the cause, and keeps and caches nothing, after ${what}`, async () => {
@@ -147,13 +152,14 @@ describe("frameworks", () => {
     function route(handler: onFastify.Handler, more: RouteShorthandOptions = {}) {
       const app = Fastify().post("/", { ...onFastify.guard(handler, options), ...more });
       const headers = { "Idempotency-Key": randomUUID() };
-      return (payload: object = {}) => app.inject({ method: "POST", url: "/", headers, payload });
+      return (payload: object | string = {}, type = "application/json") => app.inject({ method: "POST", url: "/", headers: { ...headers, "Content-Type": type }, payload });
     }
 
     const ways: Record<string, [onFastify.Handler, type: string | undefined, body: string]> = {
       "a returned object": [() => ({ id: 1 }), "application/json; charset=utf-8", '{"id":1}'],
       "an awaited send": [async (_db, { res }) => void (await res.type("text/csv").send("a")), "text/csv", "a"],
       "a stream": [() => Readable.from(["a", "b"]), "application/octet-stream", "ab"],
+      "a Response that is sent": [(_db, { res }) => res.send(new Response("a", { headers: { "Content-Type": "a/b" } })), "a/b", "a"],
       "a redirect": [(_db, { res }) => res.redirect("/there"), undefined, ""],
       "a hijacked reply": [(_db, { res }) => void res.hijack().raw.writeHead(200, ["Content-Type", "a/b"]).end("a"), "a/b", "a"],
     };
@@ -176,10 +182,35 @@ describe("frameworks", () => {
       assert.equal((await send({ item: "tea" })).body, '{"item":"tea"}');
     });
 
-    it("hands an error that is sent to Fastify, and stores nothing", async () => {
-      const send = route((_db, { res }) => res.send(Object.assign(new Error(), { statusCode: 418 })));
-      assert.deepEqual([(await send()).statusCode, (await send()).headers["idempotent-replayed"]], [418, undefined]);
+    const order = {
+      type: "object",
+      additionalProperties: false,
+      properties: { amount: { type: "integer" }, currency: { type: "string", default: "EUR" } },
+    };
+
+    it("gives json the validated body, and compares the one that was sent", async () => {
+      const send = route((_db, { json }) => json, { schema: { body: order } });
+      assert.deepEqual((await send({ amount: "5", admin: true })).json(), { amount: 5, currency: "EUR" });
+      assert.equal((await send({ amount: 5 })).statusCode, 422);
     });
+
+    it("applies the schema to a form", async () => {
+      const send = route((_db, { req }) => req.body, { schema: { body: order } });
+      assert.deepEqual((await send("amount=5", "application/x-www-form-urlencoded")).json(), { amount: 5, currency: "EUR" });
+    });
+
+    const teapot = (): Error => Object.assign(new Error(), { statusCode: 418 });
+    const reports: Record<string, onFastify.Handler> = {
+      "sent": (_db, { res }) => res.send(teapot()),
+      "returned": teapot,
+      "sent after the handler has returned": (_db, { res }) => void setImmediate(() => void res.send(teapot())),
+    };
+    for (const [how, handler] of Object.entries(reports)) {
+      it(`hands Fastify an error that is ${how}, and stores nothing`, async () => {
+        const send = route(handler);
+        assert.deepEqual([(await send()).statusCode, (await send()).headers["idempotent-replayed"]], [418, undefined]);
+      });
+    }
   });
 
   describe("Hono", () => {
@@ -189,6 +220,34 @@ describe("frameworks", () => {
       const echo = onHono.guard(async (_db, { context: c }) => c.json(await c.req.json<object>()), options);
       const app = new Hono().post("/", echo).post("/read", (c, next) => c.req.json().then(next), echo);
       for (const path of ["/", "/read"]) assert.equal(await (await app.request(path, post())).text(), '{"a":1}');
+    });
+
+    for (const Form of [URLSearchParams, FormData]) {
+      it(`compares ${Form.name} that a middleware has parsed`, async () => {
+        const app = new Hono().post("/", (c, next) => c.req.formData().then(next), onHono.guard(async (_db, { formData }) => {
+          return new Response((await formData()).get("amount"));
+        }, options));
+        const { headers } = post();
+        async function send(amount: string): Promise<unknown> {
+          const body = new Form();
+          body.set("amount", amount);
+          const response = await app.request("/", { method: "POST", headers, body });
+          return response.ok ? [await response.text(), response.headers.get("Idempotent-Replayed")] : response.status;
+        }
+        assert.deepEqual([await send("1"), await send("1"), await send("2")], [["1", null], ["1", "true"], 422]);
+      });
+    }
+
+    it("stores a redirect that is thrown, but no other HTTPException", async () => {
+      for (const [status, replayed] of [[303, "true"], [402, null]] as const) {
+        const app = new Hono().post("/", onHono.guard((_db, { context: c }) => {
+          throw new HTTPException(status, { res: c.redirect("/there") });
+        }, options));
+        const request = post();
+        await app.request("/", request);
+        const response = await app.request("/", request);
+        assert.deepEqual([response.status, response.headers.get("Idempotent-Replayed")], [status, replayed]);
+      }
     });
 
     it("replays the handler's cookie beside a middleware's new one", async () => {
@@ -217,10 +276,83 @@ describe("frameworks", () => {
       }
     });
 
+    function route(handler: onFetch.Handler, more: Partial<onFetch.Options> = {}) {
+      const guarded = onFetch.guard(handler, { ...options, ...more } as onFetch.Options);
+      const key = randomUUID();
+      const send = (body = "") => guarded(new Request("http://localhost/a?b", { method: "POST", headers: { "Idempotency-Key": key }, body }));
+      return Object.assign(send, { key });
+    }
+
+    const exceptions: [what: string, exception: unknown, isRedirect: boolean][] = [
+      ["a Response that redirects", Response.redirect("http://localhost/there", 303), true],
+      ["the redirect of SvelteKit", { status: 303, location: "/there" }, true],
+      ["a Response that refuses", new Response(null, { status: 400 }), false],
+      ["an HTTP client's error", Object.assign(new Error(), { status: 302, location: "/login" }), false],
+    ];
+    for (const [what, exception, isRedirect] of exceptions) {
+      it(`${isRedirect ? "stores" : "rethrows"} ${what}`, async () => {
+        const send = route(() => {
+          throw exception;
+        });
+        if (!isRedirect) return assert.rejects(send(), (error) => error === exception);
+        const [{ status }, { headers }] = [await send(), await send()];
+        assert.deepEqual([status, headers.get("Idempotent-Replayed")], [303, "true"]);
+        assert.match(headers.get("Location")!, /\/there$/);
+      });
+    }
+
+    it("replays a key after idem_redact", async (t) => {
+      const send = route(() => Response.json({ name: "Alice" }, { status: 201 }));
+      await send();
+      const superuser = pgPool({ database: db.name });
+      t.after(() => superuser.end());
+      for (const response of [null, '{"erased": true}']) {
+        await superuser.query("SELECT idem_redact('alice', $1, $2)", [send.key, response]);
+        const again = await send();
+        assert.deepEqual([again.status, await again.text()], [201, ""]);
+      }
+    });
+
+    it("tells onOutcome of each request, and survives its failure", async () => {
+      const told: unknown[] = [];
+      const send: (body?: string) => Promise<Response> = route(async (_db, { body }) => {
+        if (body.toString() === "throw") throw new Error("bug");
+        if (body.length === 0) await send();
+        return new Response(null, { status: Number(body.toString() || 201) });
+      }, {
+        onOutcome(outcome, { status, ...request }) {
+          told.push([outcome, status]);
+          throw new Error(JSON.stringify(request));
+        },
+      });
+      await assert.rejects(send("throw"), /bug/);
+      for (const body of ["503", "", "", "other"]) await send(body);
+      assert.deepEqual(told, [
+        ["rolled_back", undefined], ["rolled_back", 503], ["in_progress", 409], ["new", 201], ["replay", 201], ["reused", 422],
+      ]);
+      assert.equal(lastLogged(), 'Error: {"method":"POST","path":"/a"}');
+    });
+
+    it("passes on isolation and otherConnections", async () => {
+      const show = route(async (client) => Response.json((await client.query("SHOW transaction_isolation")).rows), { isolation: "serializable" });
+      assert.deepEqual(await (await show()).json(), [{ transaction_isolation: "serializable" }]);
+      const stray = route(async () => Response.json(await db.value("INSERT INTO work (mark) VALUES ('stray') RETURNING id")), { otherConnections: "refuse" });
+      assert.deepEqual([(await stray()).status, await db.rows("stray")], [500, 0]);
+    });
+
+    it("warns of an unknown option, and of a scope with a missing part", async () => {
+      assert.equal(await warningsOf(route(() => new Response(), { ttl: "1 hour", scope: () => "undefined.person" })), "");
+      assert.match(await warningsOf(() => route(() => new Response(), { timeout: 5 } as object)), /option "timeout" is unknown/);
+      assert.match(await warningsOf(route(() => new Response(), { scope: () => "user:undefined" })), /scope has the part "undefined"/);
+    });
+
     const mistakes: [object, RegExp][] = [
       [{ scope: undefined }, /scope is required/],
       [{ pool: undefined }, /pg\.Pool/],
       [{ pool: { connect() {}, query() {} } }, /pg\.Pool/],
+      [{ documentationUrl: "/a>; rel=b" }, /documentationUrl/],
+      [{ onOutcome: "log" }, /onOutcome/],
+      [{ isolation: "snapshot" }, /isolation/],
       [{ maxBody: "lots" }, /maxBody/],
       [{ timeoutMs: "30s" }, /timeoutMs/],
       [{ ttl: 3600_000 }, /ttl.*interval/],

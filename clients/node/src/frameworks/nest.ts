@@ -20,6 +20,7 @@ import { type HeldResponse, mute, patch } from "../http/held-response.ts";
 import { keepFor } from "../http/kept-body.ts";
 import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
 import { nodeBody } from "../http/node-body.ts";
+import { failure } from "../http/problem.ts";
 
 export type { RouteLease };
 export { keepBody } from "../http/kept-body.ts";
@@ -176,6 +177,7 @@ class NestRequest {
 
   private async handle(controller: CallHandler): Promise<unknown> {
     const { res } = this;
+    if (this.outer.closed) throw failure();
     const held = "raw" in res ? new HeldReply(res) : new HeldExpressResponse(this.req as express.Request, res, this.core.log);
     this.held = held;
     try {
@@ -204,19 +206,24 @@ class NestRequest {
 
   private fail(error: unknown): void {
     if (!this.outer.closed) this.outer.error(error);
+    else if (!this.held) this.core.log(error);
     else if ("raw" in this.res) this.res.send(error instanceof Error ? error : new Error("the controller failed", { cause: error }));
     else this.context.switchToHttp().getNext<express.NextFunction>()(error);
   }
 
   private async send(outcome: Outcome): Promise<void> {
     const { res, outer } = this;
+    // An outer interceptor has answered while we waited for the key.
+    if (outer.closed && !this.held) return;
     const done = finished(this.raw).catch(() => {});
-    if ("raw" in res) sendOnFastify(res, outcome);
-    else sendOnExpress(res, outcome);
-    await done;
     // Nest waits for a result even after a replay or a refusal, and what it then writes must go nowhere.
-    if ("raw" in res) patch(res, { send: () => res });
-    mute(this.raw);
+    if ("raw" in res) {
+      patch(sendOnFastify(res, outcome), { send: () => res });
+    } else {
+      sendOnExpress(res, outcome);
+      mute(res);
+    }
+    await done;
     outer.next(undefined);
     outer.complete();
   }
