@@ -95,7 +95,7 @@ export function handlerCases({ visit, needs }: Target): void {
   it("sends nothing of a response whose work rolls back", needs("response-object"), () =>
     assertKeepsNothing("/send-throw", (reply) => assert.equal(assertFirst(reply, 500).headers.location, undefined)));
 
-  it("fails a handler that waits for a second connection from an empty pool", async () => {
+  it("fails a handler that waits for a second connection from an empty pool", needs("pool"), async () => {
     const { send, rows } = visit("/starved");
     assert.ok([500, 503].includes((await send()).status));
     assert.equal(await rows(), 0);

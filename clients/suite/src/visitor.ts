@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { assertFirst, call, type Call, type Reply } from "./http.ts";
 
 /** What a service may lack. README.md describes each. */
-export const FEATURES = ["response-object", "raw-target", "late-queries"] as const;
+export const FEATURES = ["response-object", "raw-target", "late-queries", "pool"] as const;
 export type Feature = (typeof FEATURES)[number];
 
 export interface Visitor {
