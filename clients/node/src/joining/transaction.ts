@@ -77,8 +77,8 @@ export class JoinedTransaction {
    * goes to `elsewhere`. After a rollback it is refused.
    */
   async query(sender: Sender, call: Call, elsewhere: () => unknown): Promise<unknown> {
-    warnOfPrismaBatches(this.work, call);
     const control = controlIn(call.text);
+    if (!control) warnOfPrismaBatches(this.work, call);
     if (!this.work.running || (this.draining && !this.savepoint && !this.lastCalls.has(sender))) {
       if (await this.key.committed) return elsewhere();
       if (control?.command === "COMMIT" || control?.command === "ROLLBACK") sender.begunIn = undefined;
