@@ -1,4 +1,4 @@
-"""What is particular to FastAPI and SQLAlchemy. The shared suite covers the rest."""
+"""What is particular to FastAPI. The shared suite covers the rest."""
 
 import asyncio
 import threading
@@ -9,15 +9,24 @@ from typing import Annotated
 
 import httpx
 import pytest
-from fastapi import BackgroundTasks, Depends, FastAPI, HTTPException, Request, UploadFile
-from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
+from fastapi import (
+    APIRouter,
+    BackgroundTasks,
+    Depends,
+    FastAPI,
+    Header,
+    HTTPException,
+    Request,
+    UploadFile,
+)
+from fastapi.responses import FileResponse, JSONResponse, RedirectResponse, StreamingResponse
 from fastapi.testclient import TestClient
 from pydantic import BaseModel
 from services.sqlalchemy_routes import URL, Taken, Work
 from sqlalchemy import NullPool, create_engine, event, text
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session, sessionmaker
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from support import is_replay, refusal
 
 from idempotency_pg.fastapi import IdempotentRoute, idempotent
@@ -45,15 +54,19 @@ def engine(django_db_setup):
     engine.dispose()
 
 
-@pytest.fixture(params=["plain", "begin", "commit after"])
+every_dependency = pytest.mark.parametrize("app", ["plain", "begin", "commit after"], indirect=True)
+
+
+@pytest.fixture
 def app(request, engine):
     """An application with one of the usual session dependencies."""
+    style = getattr(request, "param", "plain")
 
     def session():
         factory = sessionmaker(engine)
-        with factory.begin() if request.param == "begin" else factory() as session:
+        with factory.begin() if style == "begin" else factory() as session:
             yield session
-            if request.param == "commit after":
+            if style == "commit after":
                 session.commit()
 
     app = FastAPI()
@@ -68,6 +81,8 @@ def post(app, key):
     return lambda **kwargs: client.post("/", **kwargs)
 
 
+@every_dependency
+@pytest.mark.oldest
 def test_commit_waits_for_the_key(app, post, key, rows, state):
     seen = []
 
@@ -117,6 +132,7 @@ def test_a_constraint_error_at_the_flush_reaches_the_apps_handler(app, post, sta
 
 
 @pytest.mark.parametrize("roll_back", [False, True])
+@every_dependency
 def test_a_caught_integrity_error_is_stored(app, post, key, rows, roll_back):
     @app.post("/")
     @guard
@@ -137,7 +153,6 @@ def test_a_caught_integrity_error_is_stored(app, post, key, rows, roll_back):
     assert (retry.status_code, is_replay(retry), retry.json()) == (400, True, "taken")
 
 
-@pytest.mark.parametrize("app", ["plain"], indirect=True)
 def test_after_a_rollback_the_view_can_read_but_not_write(app, post, key, rows):
     @app.post("/")
     @guard
@@ -163,6 +178,8 @@ def test_after_a_rollback_the_view_can_read_but_not_write(app, post, key, rows):
         (lambda session: session.get_transaction().commit(), "idem_finish"),
     ],
 )
+@pytest.mark.edition
+@pytest.mark.filterwarnings("ignore:transaction already deassociated")
 def test_a_view_cannot_end_the_transaction(app, post, key, rows, state, caplog, end, cause):
     @app.post("/")
     @guard
@@ -175,6 +192,8 @@ def test_a_view_cannot_end_the_transaction(app, post, key, rows, state, caplog, 
     assert cause in caplog.text
 
 
+@every_dependency
+@pytest.mark.oldest
 def test_a_dependency_shares_the_transaction(app, post, key, rows):
     def user(session: Db) -> str:
         session.execute(text("SET LOCAL app.tenant = 'alice'"))
@@ -187,9 +206,11 @@ def test_a_dependency_shares_the_transaction(app, post, key, rows):
         return session.scalar(text("SHOW app.tenant"))
 
     assert (post().json(), is_replay(post()), rows()) == ("alice", True, 1)
-    assert "parameters" not in app.openapi()["paths"]["/"]["post"]
+    parameters = app.openapi()["paths"]["/"]["post"]["parameters"]
+    assert [parameter["name"] for parameter in parameters] == ["Idempotency-Key"]
 
 
+@every_dependency
 def test_an_exception_or_invalid_input_is_not_stored(app, post, key, rows):
     @app.post("/")
     @guard
@@ -249,6 +270,7 @@ def test_a_response_that_cannot_be_sent_does_not_commit(
     assert cause in caplog.text
 
 
+@every_dependency
 def test_a_lost_connection_is_not_stored_as_a_decline(app, post, state):
     @app.post("/")
     @guard
@@ -260,9 +282,9 @@ def test_a_lost_connection_is_not_stored_as_a_decline(app, post, state):
     assert refusal(post()) == (503, "unavailable")
 
 
-@pytest.mark.parametrize("app", ["plain"], indirect=True)
 @pytest.mark.parametrize("mode", ["conditional_savepoint", "create_savepoint"])
 @pytest.mark.parametrize("used_before", [False, True])
+@pytest.mark.oldest
 def test_a_test_may_share_one_session_and_roll_it_back(
     app, post, engine, key, rows, state, mode, used_before
 ):
@@ -295,7 +317,6 @@ def send_at_once(app, keys):
     return asyncio.run(send())
 
 
-@pytest.mark.parametrize("app", ["plain"], indirect=True)
 def test_more_requests_than_threads_do_not_stall(app, key, rows):
     @app.post("/", response_model=Order)
     @guard
@@ -307,7 +328,6 @@ def test_more_requests_than_threads_do_not_stall(app, key, rows):
     assert ({response.status_code for response in responses}, rows()) == ({200}, 100)
 
 
-@pytest.mark.parametrize("app", ["plain"], indirect=True)
 def test_a_cancelled_request_frees_its_key(app, key, rows, state):
     async def get_async_session():
         async with AsyncSession(create_async_engine(URL, poolclass=NullPool)) as session:
@@ -326,7 +346,6 @@ def test_a_cancelled_request_frees_its_key(app, key, rows, state):
     assert (rows(), state()) == (0, "absent")
 
 
-@pytest.mark.parametrize("app", ["plain"], indirect=True)
 def test_a_timeout_leaves_no_thread_behind_with_the_key(app, key, rows, state):
     started, cancelled, ended = (threading.Event() for _ in range(3))
 
@@ -366,7 +385,6 @@ def test_a_timeout_leaves_no_thread_behind_with_the_key(app, key, rows, state):
     assert (rows(), state()) == (0, "absent")
 
 
-@pytest.mark.parametrize("app", ["plain"], indirect=True)
 def test_misuse_is_refused(app, post):
     with pytest.raises(TypeError, match="below the decorator of the route"):
         guard(app.post("/above")(lambda: None))
@@ -383,6 +401,7 @@ def test_misuse_is_refused(app, post):
         TestClient(plain).post("/")
 
 
+@pytest.mark.oldest
 def test_what_a_before_commit_hook_writes_commits_with_the_key(app, post, key, rows, state):
     @app.post("/")
     @guard
@@ -413,3 +432,142 @@ def test_the_engines_isolation_level_holds(app, post, engine):
         return session.scalar(text("SHOW transaction_isolation"))
 
     assert post().json() == "repeatable read"
+
+
+class Done(Exception):
+    pass
+
+
+@every_dependency
+@pytest.mark.parametrize("error", [HTTPException(303, headers={"Location": "/paid"}), Done(303)])
+def test_a_redirect_that_is_raised_after_a_commit_is_stored(app, post, key, rows, error):
+    app.add_exception_handler(Done, lambda _, done: RedirectResponse("/paid", *done.args))
+
+    @app.post("/")
+    @guard
+    def view(session: Db):
+        session.add(Work(mark=key))
+        session.commit()
+        raise error
+
+    first, retry = post(follow_redirects=False), post(follow_redirects=False)
+    assert (first.status_code, first.headers["Location"], is_replay(first)) == (303, "/paid", False)
+    assert (retry.status_code, retry.headers["Location"], is_replay(retry)) == (303, "/paid", True)
+    assert rows() == 1
+
+
+@pytest.mark.parametrize(
+    ("inside", "status", "kept"), [(False, 303, 1), (True, 303, 0), (False, 402, 0)]
+)
+def test_an_exception_commits_only_as_a_success_after_a_commit(
+    app, post, key, rows, state, inside, status, kept
+):
+    handled = []
+
+    @app.exception_handler(Done)
+    async def handle(_request, done):
+        handled.append(done)
+        return RedirectResponse("/", status)
+
+    @app.post("/")
+    @guard
+    def view(session: Db):
+        with session.begin():
+            session.add(Work(mark=key))
+            if inside:
+                raise Done
+        raise Done
+
+    assert (post(follow_redirects=False).status_code, rows(), len(handled)) == (status, kept, 1)
+    assert state() == ("completed" if kept else "absent")
+
+
+def test_without_a_key_an_upload_has_no_limit(app, post):
+    @app.post("/")
+    @idempotent(scope=lambda request: "s", required=False)
+    def view(file: UploadFile, session: Db):
+        return len(file.file.read())
+
+    files = {"file": ("a.bin", bytes(200_000))}
+    assert TestClient(app).post("/", files=files).json() == 200_000
+    assert refusal(post(files=files)) == (413, "body-too-large")
+
+
+def test_a_scope_that_ran_before_authentication_is_refused(app, post, key, rows, caplog):
+    @app.post("/")
+    @idempotent(scope=lambda request: str(getattr(request.state, "user", None)))
+    def view(session: Db):
+        session.add(Work(mark=key))
+
+    assert (refusal(post()), rows()) == ((500, "failed"), 0)
+    assert "not authenticated" in caplog.text
+
+
+def test_of_several_sessions_one_must_be_named(app, post, engine, key, rows):
+    def get_replica():
+        with Session(engine) as session:
+            yield session
+
+    def view(replica: Annotated[Session, Depends(get_replica)], session: Db):
+        session.add(Work(mark=key))
+
+    app.post("/")(idempotent(scope=lambda request: "s", session=get_session)(view))
+    assert (post().status_code, is_replay(post()), rows()) == (200, True, 1)
+    app.put("/")(guard(view))
+    with pytest.raises(TypeError, match="session=get_session"):
+        TestClient(app).put("/")
+
+
+def test_a_session_for_each_thread_is_refused(app, post, engine):
+    app.dependency_overrides[get_session] = lambda: scoped_session(sessionmaker(engine))
+
+    @app.post("/")
+    @guard
+    def view(session: Db):
+        pytest.fail("the view ran")
+
+    with pytest.raises(TypeError, match="share their threads"):
+        post()
+
+
+def test_a_view_that_cannot_work_is_reported_at_start_up(caplog):
+    @guard
+    def fine(session: Db): ...
+
+    assert caplog.text == ""
+
+    @guard
+    async def mixed(session: Db): ...
+
+    @guard
+    def bare(): ...
+
+    assert "mixed cannot be guarded" in caplog.text
+    assert "bare cannot be guarded" in caplog.text
+
+
+@pytest.mark.oldest
+def test_the_key_and_the_refusals_are_in_the_openapi_document():
+    router = APIRouter(route_class=IdempotentRoute)
+
+    @router.post("/plain", responses={409: {"description": "Sold out."}})
+    @guard
+    def plain(order: Order, session: Db): ...
+
+    @router.post("/declared")
+    @idempotent(scope=lambda request: "s", header="X-Key", format_problem=print)
+    def declared(x_key: Annotated[str, Header()], session: Db): ...
+
+    app = FastAPI()
+    app.include_router(router)
+    first, second = (path["post"] for path in app.openapi()["paths"].values())
+    [parameter] = first["parameters"]
+    assert (parameter["name"], parameter["required"]) == ("Idempotency-Key", True)
+    assert set(first["responses"]) == {"200", "400", "409", "413", "415", "422", "503"}
+    assert first["responses"]["409"]["description"] == "Sold out."
+    assert set(first["responses"]["422"]["content"]) == {
+        "application/json",
+        "application/problem+json",
+    }
+    assert [parameter["name"] for parameter in second["parameters"]] == ["x-key"]
+    assert "content" not in second["responses"]["409"]

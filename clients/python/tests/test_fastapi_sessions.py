@@ -1,0 +1,279 @@
+"""What a view can do with SQLAlchemy, on each driver. Flask shares the code under test."""
+
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+
+import pytest
+from fastapi import Depends, FastAPI, HTTPException
+from fastapi.responses import JSONResponse
+from fastapi.testclient import TestClient
+from services.sqlalchemy_routes import Base, Taken, Work
+from sqlalchemy import Update, create_engine, event, text
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import Session
+from sqlalchemy.util import greenlet_spawn
+from support import is_replay, refusal
+
+from idempotency_pg._http import pipeline
+from idempotency_pg.fastapi import IdempotentRoute, idempotent
+
+every_driver = pytest.mark.parametrize(
+    "stack", ["psycopg", "psycopg2", "psycopg_async", "asyncpg"], indirect=True
+)
+
+
+class Stack:
+    """Serves a function of a plain Session, behind a dependency that has already queried."""
+
+    def __init__(self, driver, key, cleanup):
+        self.driver, self.is_async, self.cleanup = driver, "async" in driver, cleanup
+        self.app = FastAPI()
+        self.app.router.route_class = IdempotentRoute
+        self.client = cleanup.enter_context(TestClient(self.app, headers={"Idempotency-Key": key}))
+
+    def run(self, function):
+        return self.client.portal.call(greenlet_spawn, function)
+
+    def engine(self, **options):
+        create = create_async_engine if self.is_async else create_engine
+        engine = create(f"postgresql+{self.driver}://", **options)
+        engine = engine.sync_engine if self.is_async else engine
+
+        @self.cleanup.callback
+        def dispose():
+            in_use = engine.pool.checkedout()
+            self.run(engine.dispose)
+            assert in_use == 0
+
+        return engine
+
+    def serve(self, handler, session=None, authenticate=None, **options):
+        engine = self.engine()
+        make = session or (lambda: Session(engine))
+        authenticate = authenticate or (lambda session: session.get(Taken, 1))
+
+        def get_session():
+            with make() as session:
+                authenticate(session)
+                yield session
+
+        async def get_async_session():
+            async with AsyncSession(sync_session_class=lambda **_: make()) as session:
+                await session.run_sync(authenticate)
+                yield session
+
+        def view(session=Depends(get_session)):  # noqa: B008
+            return handler(session)
+
+        async def async_view(session=Depends(get_async_session)):  # noqa: B008
+            return await session.run_sync(handler)
+
+        guard = idempotent(scope=lambda request: "s", **options)
+        self.app.post("/")(guard(async_view if self.is_async else view))
+        return lambda **kwargs: self.client.post("/", **kwargs)
+
+
+@pytest.fixture
+def stack(request, django_db_setup, key):
+    with ExitStack() as cleanup:
+        yield Stack(getattr(request, "param", "psycopg2"), key, cleanup)
+
+
+@pytest.fixture
+def pay(key):
+    def pay(session):
+        session.add(Work(mark=key))
+        session.commit()
+
+    return pay
+
+
+@pytest.mark.oldest
+@every_driver
+def test_each_outcome_is_reported(stack, pay, rows, other, key):
+    outcomes, failures = [], [HTTPException(404)]
+
+    def view(session):
+        pay(session)
+        if failures:
+            raise failures.pop()
+
+    post = stack.serve(view, on_outcome=outcomes.append)
+    with other.transaction(force_rollback=True):
+        other.execute("SELECT idem_begin(%s, scope => 's')", [key])
+        statuses = [post().status_code]
+    statuses += [post(content=body).status_code for body in (b"", b"", b"", b"changed")]
+    assert (statuses, rows()) == ([409, 404, 200, 200, 422], 1)
+    assert outcomes == ["in_progress", "rolled_back", "new", "replay", "reused"]
+
+
+@pytest.mark.parametrize("stack", ["psycopg", "psycopg_async"], indirect=True)
+def test_psycopg_works_without_a_pipeline(stack, pay, rows, monkeypatch):
+    monkeypatch.setattr(pipeline, "_is_supported", lambda: False)
+    monkeypatch.delattr(pipeline, "_exchange")
+    post = stack.serve(pay)
+    assert (post().status_code, is_replay(post()), rows()) == (200, True, 1)
+
+
+def test_the_adapters_import_no_driver():
+    program = """
+import sys
+sys.modules.update(psycopg=None, psycopg2=None, asyncpg=None)
+import idempotency_pg.fastapi, idempotency_pg.flask
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@every_driver
+def test_the_isolation_level_holds_although_a_dependency_queries_first(stack):
+    post = stack.serve(
+        lambda session: session.scalar(text("SHOW transaction_isolation")), isolation="serializable"
+    )
+    assert (post().json(), is_replay(post())) == ("serializable", True)
+
+
+def test_an_isolation_level_that_comes_too_late_is_refused(stack, pay, rows, caplog):
+    with Session(stack.engine()) as session:
+        session.get(Taken, 1)
+        post = stack.serve(pay, lambda: session, isolation="repeatable read")
+        assert (refusal(post()), rows()) == ((500, "failed"), 0)
+    assert "already begun as read committed" in caplog.text
+
+
+@every_driver
+def test_an_autocommit_engine_is_refused(stack, pay, rows, caplog):
+    engine = stack.engine(isolation_level="AUTOCOMMIT")
+    post = stack.serve(pay, lambda: Session(engine), required=False)
+    assert refusal(post()) == (500, "failed")
+    del stack.client.headers["Idempotency-Key"]
+    assert (refusal(post()), rows()) == ((500, "failed"), 0)
+    assert "AUTOCOMMIT" in caplog.text
+
+    engine = engine.execution_options(isolation_level="READ COMMITTED")
+    assert (post().status_code, rows()) == (200, 1)
+
+
+@pytest.mark.edition
+@every_driver
+@pytest.mark.parametrize("has_key", [True, False])
+def test_a_connection_that_cannot_write_is_dropped(stack, pay, rows, has_key):
+    """A standby refuses a write with the same error."""
+    engine = stack.engine()
+
+    def demote():
+        with engine.begin() as connection:
+            connection.execute(text("SET default_transaction_read_only = on"))
+
+    stack.run(demote)
+    post = stack.serve(pay, lambda: Session(engine), required=False)
+    if not has_key:
+        del stack.client.headers["Idempotency-Key"]
+    assert (refusal(post()), post().status_code, rows()) == ((503, "unavailable"), 200, 1)
+
+
+@every_driver
+@pytest.mark.parametrize("caught", [True, False])
+def test_a_lost_connection_is_a_503(stack, pay, state, other, caught):
+    def view(session):
+        pid = session.scalar(text("SELECT pg_backend_pid()"))
+        other.execute("SELECT pg_terminate_backend(%s, 180000)", [pid])
+        with suppress(*[DBAPIError] * caught):
+            pay(session)
+        return JSONResponse("declined", 400)
+
+    assert (refusal(stack.serve(view)()), state()) == ((503, "unavailable"), "absent")
+
+
+def test_the_views_own_network_error_is_not_the_databases(stack):
+    def view(session):
+        raise ConnectionRefusedError
+
+    with pytest.raises(ConnectionRefusedError):
+        stack.serve(view)()
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_write_through_another_bind_is_refused(stack, pay, key, rows, state, caplog, hidden):
+    def hide(session):
+        sql = f"DO $$BEGIN INSERT INTO work (mark) VALUES ('{key}'); END$$"
+        session.execute(text(sql), bind_arguments={"mapper": Work})
+
+    one, another = stack.engine(), stack.engine()
+    post = stack.serve(hide if hidden else pay, lambda: Session(one, binds={Base: another}))
+    assert (refusal(post()), rows(), state()) == ((500, "failed"), 0, "absent")
+    assert "other binds" in caplog.text
+
+
+def test_a_session_may_read_from_a_replica(stack, pay, rows):
+    primary, replica = stack.engine(), stack.engine(execution_options={"postgresql_readonly": True})
+
+    class Routing(Session):
+        def get_bind(self, mapper=None, clause=None):
+            return primary if self._flushing or isinstance(clause, Update) else replica
+
+    post = stack.serve(pay, Routing)
+    assert (post().status_code, is_replay(post()), rows()) == (200, True, 1)
+
+
+@pytest.mark.parametrize("stack", ["psycopg2", "asyncpg"], indirect=True)
+@pytest.mark.parametrize(
+    ("policy", "status", "kept", "messages"),
+    [("warn", 503, 2, 1), ("refuse", 500, 0, 2), ("allow", 503, 2, 0)],
+)
+def test_a_write_on_another_session(stack, pay, rows, caplog, policy, status, kept, messages):
+    engine = stack.engine()
+
+    def view(session):
+        with Session(engine) as own:
+            own.get(Taken, 1)
+            pay(own)
+        return JSONResponse("try again", 503)
+
+    post = stack.serve(view, other_connections=policy)
+    assert (post().status_code, post().status_code, rows()) == (status, status, kept)
+    assert sum("INSERT INTO work on another session" in m for m in caplog.messages) == messages
+
+
+@every_driver
+@pytest.mark.parametrize("has_key", [True, False])
+def test_a_rollback_on_the_drivers_connection_commits_nothing(stack, pay, rows, has_key):
+    def view(session):
+        pay(session)
+        session.connection().connection.cursor().execute("ROLLBACK")
+        with suppress(Exception):
+            pay(session)
+
+    post = stack.serve(view, required=False)
+    if not has_key:
+        del stack.client.headers["Idempotency-Key"]
+    assert (refusal(post()), rows()) == ((500, "failed"), 0)
+
+
+@every_driver
+def test_an_unseen_error_is_no_success_even_without_a_key(stack, pay, rows):
+    def view(session):
+        pay(session)
+        with suppress(Exception):
+            session.connection().connection.cursor().execute("SELECT 1 / 0")
+
+    post = stack.serve(view, required=False)
+    assert refusal(post()) == (500, "failed")
+    del stack.client.headers["Idempotency-Key"]
+    assert (refusal(post()), rows()) == ((500, "failed"), 0)
+
+
+@pytest.mark.parametrize("stack", ["psycopg2", "asyncpg"], indirect=True)
+def test_the_log_of_a_failed_finish_has_no_response(stack, caplog):
+    secret = "4242" * 4
+
+    def view(session):
+        event.listen(session, "before_commit", lambda _: pytest.fail("it went on to commit"))
+        session.execute(text("SELECT set_config('transaction_read_only', 'on', true)"))
+        return JSONResponse(secret, headers={"X-Card": secret})
+
+    assert stack.serve(view)().status_code >= 500
+    assert "idem_finish" in caplog.text
+    assert secret not in caplog.text
