@@ -49,7 +49,10 @@ describe("NestJS", () => {
   const db = testDatabase("C");
   const pool = new Pool({ ...db.address, max: 3 });
   after(() => pool.end());
-  const versions = { newest: compile(here("nest/generated"), "module"), oldest: compile(here("nest/oldest/generated"), "commonjs") };
+  const versions = {
+    newest: compile(here("nest/generated"), "module"),
+    oldest: compile(here("../../../oldest-nest/generated"), "commonjs"),
+  };
 
   describe("in the shared suite", () => suiteOn(async () => {
     const { mountNest } = await import(`${versions.newest}/suite.js`) as typeof Suite;
