@@ -89,16 +89,16 @@ RETURN idempotency.json_size(value) < 800 AND coalesce(octet_length(body), 0) < 
    AND NOT idempotency.is_set('idempotency.max_response_size');
 
 -- At least this many digits are printed for the value's numbers. Bytes 2 and 3 of the wire format are
--- the signed power of 10000 of the first digit.
+-- the signed power of 10000 of the first digit, and bytes 6 and 7 the scale.
 CREATE OR REPLACE FUNCTION idempotency.printed_digits(value jsonb) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (SELECT sum(scale(number::numeric)
+    RETURN (SELECT sum(256 * get_byte(wire, 6) + get_byte(wire, 7)
                        + CASE WHEN get_byte(wire, 2) > 127 THEN 0
                               ELSE 1024 * get_byte(wire, 2) + 4 * get_byte(wire, 3) END)
-            FROM jsonb_array_elements(
-                     jsonb_path_query_array($1, 'strict $.** ? (@.type() == "number")')) AS number,
-                 numeric_send(number::numeric) AS wire);
+            FROM jsonb_array_elements(CASE jsonb_typeof($1) WHEN 'number' THEN jsonb_build_array($1)
+                                      ELSE jsonb_path_query_array($1, 'strict $.**{last}') END) AS leaf,
+                 numeric_send(CASE jsonb_typeof(leaf) WHEN 'number' THEN leaf::numeric END) AS wire);
 END $$;
 
 -- 1e100000 is a few bytes until it is printed. A value full of such numbers could be stored, but

@@ -10,6 +10,12 @@ RETURN 's'::bytea || int4send(octet_length(value)) || convert_to(value, 'SQL_ASC
 CREATE OR REPLACE FUNCTION idempotency.encode_number(value numeric) RETURNS bytea
 LANGUAGE sql IMMUTABLE RETURN 'd'::bytea || overlay(numeric_send(value) PLACING ''::bytea FROM 7 FOR 2);
 
+-- A token of JSON that is no string.
+CREATE OR REPLACE FUNCTION idempotency.encode_word(word text) RETURNS bytea
+LANGUAGE sql STABLE
+RETURN CASE word WHEN '[' THEN 'a' WHEN '{' THEN 'o' WHEN 'null' THEN 'n' WHEN 'true' THEN 't'
+                 WHEN 'false' THEN 'f' ELSE idempotency.encode_number(word::numeric) END;
+
 CREATE OR REPLACE FUNCTION idempotency.is_legacy_encoding() RETURNS boolean
 LANGUAGE sql STABLE RETURN getdatabaseencoding() NOT IN ('UTF8', 'SQL_ASCII', 'MULE_INTERNAL');
 
@@ -53,12 +59,16 @@ BEGIN
     IF idempotency.printed_digits(value) > 100::bigint * idempotency.json_size(value) + 150000 THEN
         RAISE 'request has numbers that are too long to write out'
             USING ERRCODE = 'program_limit_exceeded',
-                  DETAIL = 'Below 16 levels of nesting, or in a legacy encoding, the limit is 150000 '
+                  DETAIL = 'In a deeply nested request, or in a legacy encoding, the limit is 150000 '
                            'digits and 100 more for each byte of the value.';
+    ELSIF octet_length(value::text) >= 268435455 THEN -- the most that a regular expression can read
+        RAISE 'request is deeply nested or in a legacy encoding, and its text takes 256 MB or more'
+            USING ERRCODE = 'program_limit_exceeded';
     END IF;
 
     FOR token IN
-        SELECT (regexp_matches(value::text COLLATE "C", E'"(?:[^"\\\\]|\\\\.)*":?|[][{}]|[^][{}, "]+', 'g'))[1]
+        SELECT (regexp_matches(value::text COLLATE "C",
+                               E'"(?:[^"\\\\]|\\\\.)*":?|[][{}]|[^][{}, "]+(?:, [^][{}, "]+)*', 'g'))[1]
     LOOP
         IF token IN (']', '}') THEN
             parts[heads[depth]] := parts[heads[depth]] || int4send(counts[depth]);
@@ -93,10 +103,12 @@ BEGIN
                 may_reorder[depth] := may_reorder[depth] OR converts AND token !~ '^[ -~]*$';
                 CONTINUE;
             END IF;
+        ELSIF strpos(token, ',') = 0 THEN
+            parts[last_part] := idempotency.encode_word(token);
         ELSE
-            parts[last_part] := CASE token WHEN '[' THEN 'a' WHEN '{' THEN 'o' WHEN 'null' THEN 'n'
-                                           WHEN 'true' THEN 't' WHEN 'false' THEN 'f'
-                                           ELSE idempotency.encode_number(token::numeric) END;
+            parts[last_part] := (SELECT string_agg(idempotency.encode_word(word), '')
+                                 FROM string_to_table(token, ', ') AS word);
+            counts[depth] := counts[depth] + length(token) - length(replace(token, ',', ''));
         END IF;
 
         counts[depth] := counts[depth] + 1;
@@ -107,7 +119,7 @@ BEGIN
             may_reorder[depth] := false;
         END IF;
     END LOOP;
-    RETURN (SELECT string_agg(part, '') FROM unnest(parts[:last_part]) AS part);
+    RETURN (SELECT string_agg(part, '') FROM unnest(parts[1 : last_part]) AS part);
 END $$;
 
 -- NULL for an array or an object.
@@ -119,14 +131,20 @@ RETURN CASE jsonb_typeof(value)
            WHEN 'boolean' THEN CASE WHEN value::boolean THEN 't'::bytea ELSE 'f' END
            WHEN 'null' THEN 'n' END;
 
--- Encodes a value level by level, which is several times as fast as its tokens. Each level copies
--- all that lies below it, so the deep levels are left to encode_by_tokens.
+-- Encodes a value level by level, which is faster than by its tokens. But each level copies all that
+-- lies below it, so a request that is deep, or has a large part far down, goes to encode_by_tokens.
 CREATE OR REPLACE FUNCTION idempotency.encode_value(item jsonb, depth integer) RETURNS bytea
 LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
+    is_heavy boolean;
     encoded bytea;
 BEGIN
-    IF depth > 16 OR idempotency.is_legacy_encoding() THEN
+    IF depth = 1 AND idempotency.json_size(item) > 500000 THEN
+        is_heavy := EXISTS (SELECT FROM jsonb_array_elements(jsonb_path_query_array(item, 'strict $.**{2}')) AS part
+                            WHERE pg_column_size(part) > 500000 AND jsonb_typeof(part) <> 'string');
+    END IF;
+
+    IF depth = 1 AND (is_heavy OR idempotency.is_legacy_encoding() OR jsonb_path_exists(item, 'strict $.**{17}')) THEN
         encoded := idempotency.encode_by_tokens(item);
     ELSIF jsonb_typeof(item) = 'object' THEN
         SELECT 'o'::bytea || int4send(count(*)::integer) || coalesce(string_agg(
