@@ -5,23 +5,34 @@ DECLARE
     caller_path text := pg_catalog.current_setting('search_path');
     caller_role text := pg_catalog.current_setting('role');
     caller_messages text := pg_catalog.current_setting('client_min_messages');
-    api_schema name := pg_catalog.current_schema(); -- where the functions and their type go
+    caller_triggers text := pg_catalog.current_setting('citus.enable_unsafe_triggers', true);
+    caller_schemas name[] := pg_catalog.current_schemas(false);
+    api_schema name; -- where the functions and their type go
+    has_type boolean;
     installed_version text;
     installer regrole;
     earlier_objects oid[];
 BEGIN
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 
--- Citus would warn of each function that it keeps from the workers until the keys are distributed.
-IF to_regclass('pg_dist_node') IS NOT NULL THEN
-    PERFORM set_config('client_min_messages', 'error', true);
-END IF;
-
 -- @steps install/prepare.sql
+
+-- Citus would warn of each function that it keeps from the workers until the keys are distributed.
+PERFORM set_config('client_min_messages', 'error', true);
 
 IF installed_version IS NULL THEN
 -- @definitions install/table.sql
+ELSIF to_regclass('idempotency.route') IS NOT NULL THEN
+    -- Citus needs these to change a distributed table that has triggers.
+    PERFORM set_config('citus.multi_shard_modify_mode', 'sequential', true),
+            set_config('citus.enable_unsafe_triggers', 'on', true);
 END IF;
+
+IF NOT has_type THEN
+-- @definitions install/type.sql
+END IF;
+
+-- @upgrades
 
 -- @definitions install/view.sql
 -- @definitions protocol/time.sql
@@ -46,6 +57,7 @@ PERFORM idempotency.adapt_to_citus();
 
 -- A SECURITY DEFINER function, through which some tools run their migrations, may not set the role.
 IF current_setting('role') <> caller_role THEN PERFORM set_config('role', caller_role, true); END IF;
+IF caller_triggers <> '' THEN PERFORM set_config('citus.enable_unsafe_triggers', caller_triggers, true); END IF;
 PERFORM set_config('search_path', caller_path, true),
         set_config('client_min_messages', caller_messages, true);
 END $install$;

@@ -29,8 +29,9 @@ BEGIN
     PERFORM pgtle.install_extension_version_sql('idempotency', '@version@', script);
     FOREACH earlier IN ARRAY registered LOOP
         IF string_to_array(earlier, '.')::integer[] > string_to_array('@version@', '.')::integer[] THEN
-            RAISE 'idempotency % is registered, and this script has the older version @version@', earlier
-                USING ERRCODE = 'object_not_in_prerequisite_state';
+            RAISE object_not_in_prerequisite_state
+                USING MESSAGE = concat('idempotency ', earlier,
+                                       ' is registered, and this script has the older version @version@');
         END IF;
         PERFORM pgtle.install_update_path('idempotency', earlier, '@version@', script);
     END LOOP;

@@ -1,4 +1,4 @@
--- Distributing the keys over a Citus cluster. docs/citus.md is the manual. The files in citus/ are
+-- Distributing the keys over a Citus cluster. docs/citus.md is the manual. The other files here are
 -- kept here as text, and change nothing in a database until its keys are distributed.
 
 CREATE OR REPLACE FUNCTION idempotency.is_distributed() RETURNS boolean
@@ -7,6 +7,23 @@ BEGIN
     IF to_regclass('pg_catalog.pg_dist_partition') IS NULL THEN RETURN false; END IF;
     RETURN EXISTS (SELECT FROM pg_dist_partition
                    WHERE logicalrelid = 'idempotency.key_store'::regclass AND partmethod = 'h');
+END $$;
+
+-- Citus commits a table that only the coordinator has after the shards, and not with them.
+CREATE OR REPLACE FUNCTION idempotency.warn_of_local_keys() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF to_regclass('pg_catalog.pg_dist_partition') IS NULL OR idempotency.is_off('idempotency.citus_warning')
+       OR idempotency.is_set('idempotency_state.warned_of_citus') OR idempotency.is_distributed() THEN
+        RETURN;
+    ELSIF EXISTS (SELECT FROM pg_dist_node WHERE groupid <> 0)
+          AND EXISTS (SELECT FROM pg_dist_partition WHERE partmethod <> 'n') THEN
+        PERFORM set_config('idempotency_state.warned_of_citus', 'on', false);
+        RAISE WARNING 'idempotency keys do not commit atomically with work in distributed tables'
+            USING DETAIL = 'The key table is only on the Citus coordinator.',
+                  HINT = 'Use the portable edition and call idempotency.distribute(). If all guarded work '
+                         'is in local tables, set idempotency.citus_warning to off.';
+    END IF;
 END $$;
 
 -- Adapts the edition to a distributed key table. The script runs this again after every upgrade.

@@ -2,9 +2,9 @@
 -- those of purge.sql.
 
 CREATE OR REPLACE FUNCTION idempotency.purge_shard(shard bigint, max_keys bigint) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN idempotency.purge_table(('idempotency.key_store_' || shard)::regclass, max_keys, true);
+    RETURN idempotency.purge_table(('idempotency.key_store_' || shard)::regclass, max_keys);
 END $$;
 
 -- Citus cannot skip locked rows in several shards at once. So this finds the shards that have the
@@ -32,34 +32,20 @@ BEGIN
     RETURN total;
 END $$;
 
--- No commit comes to a shard whose tenants have gone quiet. So another key in 32 purges a shard that
+-- No commit comes to a shard whose tenants have gone quiet. So a request also purges a shard that
 -- is picked at random. It is one of the same node, so that the request still commits in one phase.
-CREATE OR REPLACE FUNCTION idempotency.purge_neighbour() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = 1 AS $$
+CREATE OR REPLACE FUNCTION idempotency.purge_neighbour(max_keys bigint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     shard bigint := (
         SELECT shardid FROM pg_dist_shard JOIN pg_dist_placement USING (shardid)
                                           JOIN pg_dist_local_group USING (groupid)
         WHERE logicalrelid = 'idempotency.key_store'::regclass ORDER BY gen_random_uuid() LIMIT 1);
 BEGIN
-    IF shard IS NOT NULL AND current_setting('session_replication_role') <> 'replica'
-       AND idempotency.pin_shard(shard) AND idempotency.has_shard(shard) THEN
-        PERFORM idempotency.purge_in_passing(('idempotency.key_store_' || shard)::regclass);
+    IF shard IS NOT NULL AND idempotency.pin_shard(shard) AND idempotency.has_shard(shard) THEN
+        PERFORM idempotency.purge_in_passing(('idempotency.key_store_' || shard)::regclass, max_keys);
     END IF;
-    RETURN NULL;
-EXCEPTION WHEN lock_not_available THEN -- the shard is being moved
-    RETURN NULL;
-END $$;
-
-DO $$
-BEGIN
-    IF EXISTS (SELECT FROM pg_trigger
-               WHERE tgrelid = 'idempotency.key_store'::regclass AND tgname = 'purge_neighbour') THEN
-        RETURN;
-    END IF;
-
-    CREATE CONSTRAINT TRIGGER purge_neighbour AFTER INSERT ON idempotency.key_store INITIALLY DEFERRED
-    FOR EACH ROW WHEN (hashtext(NEW.key) & 31 = 1) EXECUTE FUNCTION idempotency.purge_neighbour();
+EXCEPTION WHEN lock_not_available THEN NULL; -- the shard is being moved
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.total_bytes() RETURNS bigint

@@ -51,7 +51,8 @@ BEGIN
     IF current_setting('idempotency_state.pinned', true) = ':' || scope THEN RETURN true; END IF;
 
     IF idempotency.needs_check(caller, 'key', scope) THEN
-        PERFORM idempotency.check_rights(caller);
+        -- The entry point decides whether a role may close an open claim.
+        IF idempotency.counter('idempotency_state.open_claims') = 0 THEN PERFORM idempotency.check_rights(caller); END IF;
         IF scope IS NULL OR writes AND current_setting('transaction_read_only') = 'on' THEN
             RETURN true;
         END IF;
@@ -63,96 +64,30 @@ BEGIN
            AND set_config('idempotency_state.pinned', ':' || scope, true) IS NOT NULL;
 END $$;
 
--- Each function that names a key gets a sender and a receiver, and is made to choose its way.
---
--- current_user would give its collation, "C", to all arguments of an entry point. The index could
--- then not be searched for the scope, and a force-delegated function would take it for another's.
-DO $$
-DECLARE
-    api record;
-BEGIN
-    FOR api IN
-        SELECT CASE verb WHEN 'begin' THEN 'begin_key' ELSE verb END AS entry,
-               verb NOT IN ('lookup', 'holder') AS writes, p.oid::regproc AS name,
-               pg_get_function_arguments(p.oid) AS parameters_with_defaults,
-               pg_get_function_identity_arguments(p.oid) AS parameters,
-               array_to_string(proargnames, ', ') AS arguments, prorettype::regtype AS result,
-               CASE verb
-                   WHEN 'begin' THEN 'settings := settings || idempotency.pack_request(request, request_body); '
-                                     'request := NULL; request_body := NULL;'
-                   WHEN 'once' THEN 'settings := settings || idempotency.pack_request(request, NULL); '
-                                    'request := NULL;'
-                   WHEN 'finish' THEN 'PERFORM idempotency.check_sendable(''response'', response, response_body);'
-                   WHEN 'checkpoint' THEN 'PERFORM idempotency.check_sendable(''checkpoint'', checkpoint, NULL);'
-               END AS packing,
-               CASE WHEN verb = 'begin' THEN 'nullif((answer).outcome = ''new'' AND lease IS NULL, false)'
-                    WHEN verb IN ('finish', 'release') THEN 'CASE WHEN token IS NULL THEN false END'
-                    ELSE 'NULL' END AS is_claimed
-        FROM unnest('{begin,finish,checkpoint,release,once,lookup,recover,holder}'::text[]) AS verb
-        JOIN pg_proc AS p ON proname = 'idem_' || verb AND p.oid IN (SELECT idempotency.own_functions())
-    LOOP
-        -- Citus 14.0 plans a prepared statement on a local shard anew each time all the same, and
-        -- then keeps every one of those plans, which is over 100 kB for each request.
-        EXECUTE format('ALTER FUNCTION idempotency.%s SET plan_cache_mode = force_custom_plan', api.entry);
+-- The build expands route_template.sql for each function that names a key. "packing" prepares the
+-- arguments for the journey, and "claimed" is what watch_commit is told.
+-- @set writes true
+-- @set packing settings := settings || idempotency.pack_request(request, request_body); request := NULL; request_body := NULL;
+-- @set claimed nullif((answer).outcome = 'new' AND lease IS NULL, false)
+-- @route idem_begin
 
-        -- Its own SET clause makes the caller's lock_timeout end with the call.
-        EXECUTE format($sql$
-            CREATE OR REPLACE FUNCTION idempotency.receive_%1$s(settings jsonb, %2$s, OUT answer %4$s)
-            LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0
-            SET citus.allow_nested_distributed_execution = on AS $body$
-            BEGIN
-                PERFORM set_config(s.key, coalesce(s.value, ''), true) FROM jsonb_each_text(settings) AS s;
-                answer := idempotency.%1$s(current_user COLLATE "default", %3$s);
-                PERFORM set_config('idempotency_state.fingerprint', '', true);
-            END $body$ $sql$,
-            api.entry, api.parameters, api.arguments, api.result);
+-- @set claimed CASE WHEN token IS NULL THEN false END
+-- @set packing PERFORM idempotency.check_sendable('response', response, response_body);
+-- @route idem_finish
+-- @set packing NULL;
+-- @route idem_release
 
-        EXECUTE format($sql$
-            CREATE OR REPLACE FUNCTION idempotency.relay_%1$s(%2$s, OUT answer %4$s)
-            LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
-            #variable_conflict use_variable
-            DECLARE
-                settings jsonb := idempotency.pack_settings();
-                reply record;
-            BEGIN
-                -- On the wrong node, the key would be written outside the caller's transaction.
-                IF NOT idempotency.is_routed() THEN
-                    RAISE 'cannot find the worker of an idempotency key'
-                        USING ERRCODE = 'object_not_in_prerequisite_state',
-                              DETAIL = 'The tables idempotency.key_store and idempotency.route are not colocated.',
-                              HINT = 'Run the script that "./run portable" prints on the coordinator.';
-                END IF;
-                %5$s
-                %6$s
-                answer := reply.answer;
-                %7$s
-            END $body$ $sql$,
-            api.entry, api.parameters, api.arguments, api.result, api.packing,
-            format(CASE WHEN api.writes
-                        THEN 'WITH route AS (DELETE FROM idempotency.route AS r WHERE r.scope = scope) '
-                             'SELECT %s AS answer INTO reply;'
-                        ELSE 'SELECT %s AS answer, count(*) INTO reply '
-                             'FROM idempotency.route AS r WHERE r.scope = scope;' END,
-                   format('idempotency.receive_%s(settings, %s)', api.entry, api.arguments)),
-            CASE WHEN api.writes
-                 THEN format('PERFORM idempotency.watch_commit(key, scope, %s);', api.is_claimed) END);
+-- @set claimed NULL
+-- @route idem_recover
+-- @set packing PERFORM idempotency.check_sendable('checkpoint', checkpoint, NULL);
+-- @route idem_checkpoint
+-- @set packing settings := settings || idempotency.pack_request(request, NULL); request := NULL;
+-- @route idem_once
 
-        -- In autocommit, Citus begins a transaction on the worker only for a query that runs inside
-        -- another. A trigger or a value of an INSERT is not inside one, so this adds it.
-        EXECUTE format($sql$
-            CREATE OR REPLACE FUNCTION idempotency.send_%1$s(%2$s) RETURNS %4$s
-            LANGUAGE sql SET citus.function_opens_transaction_block = on
-            RETURN idempotency.relay_%1$s(%3$s) $sql$,
-            api.entry, api.parameters, api.arguments, api.result);
-
-        EXECUTE format($sql$
-            CREATE OR REPLACE FUNCTION %5$s(%2$s) RETURNS %4$s LANGUAGE sql
-            RETURN CASE WHEN idempotency.is_here(current_user, scope, %6$L)
-                        THEN idempotency.%1$s(current_user COLLATE "default", %3$s)
-                        ELSE idempotency.send_%1$s(%3$s) END $sql$,
-            api.entry, api.parameters_with_defaults, api.arguments, api.result, api.name, api.writes);
-    END LOOP;
-END $$;
+-- @set writes false
+-- @set packing NULL;
+-- @route idem_lookup
+-- @route idem_holder
 
 -- The fingerprint reads no table, so it can keep its plans.
 ALTER FUNCTION idempotency.encode_value SET plan_cache_mode = auto;

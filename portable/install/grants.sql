@@ -3,7 +3,7 @@
 DECLARE
     -- These check the caller's rights themselves, or run with them.
     open_functions CONSTANT text :=
-        '^((idem_)?(begin|finish|checkpoint|release|once|call|lookup|recover|holder)'
+        '^((idem_|)(begin|finish|checkpoint|release|once|call|lookup|recover|holder)'
         '|begin_key|check_handler_call|find_handler|portable_version)$';
     -- A restore without grants leaves every function to PUBLIC.
     redact CONSTANT oid := 'idempotency.redact(text, text, jsonb, integer, bytea)'::regprocedure;
@@ -20,7 +20,8 @@ BEGIN
 -- @steps install/signatures.sql
         UNION ALL
         SELECT 'TABLE', oid::regclass::text, oid, relacl, NULL FROM pg_class
-        WHERE oid IN ('idempotency.key_store'::regclass, 'idempotency.keys'::regclass)
+        WHERE oid IN ('idempotency.key_store'::regclass, 'idempotency.keys'::regclass,
+                      'idempotency.purge_position'::regclass)
           AND oid <> ALL (earlier_objects)
         UNION ALL
         SELECT 'SCHEMA', nspname, oid, nspacl, NULL FROM pg_namespace
@@ -28,16 +29,17 @@ BEGIN
     LOOP
         CONTINUE WHEN object.oid = ANY (earlier_objects) AND NOT lost_grants;
 
-        EXECUTE format(CASE WHEN object.proname ~ open_functions THEN 'GRANT EXECUTE ON %s %s TO PUBLIC'
-                            ELSE 'REVOKE ALL ON %s %s FROM PUBLIC' END, object.kind, object.name);
+        EXECUTE CASE WHEN object.proname ~ open_functions
+                     THEN concat_ws(' ', 'GRANT EXECUTE ON', object.kind, object.name, 'TO PUBLIC')
+                     ELSE concat_ws(' ', 'REVOKE ALL ON', object.kind, object.name, 'FROM PUBLIC') END;
 
         FOR grantee IN SELECT DISTINCT acl.grantee FROM aclexplode(object.acl) AS acl
                        WHERE acl.grantee NOT IN (0, installer) AND object.oid <> ALL (earlier_objects)
         LOOP
-            EXECUTE format('REVOKE ALL ON %s %s FROM %s', object.kind, object.name, grantee);
+            EXECUTE concat_ws(' ', 'REVOKE ALL ON', object.kind, object.name, 'FROM', grantee);
         END LOOP;
         IF object.proname IN ('idem_stats', 'idem_health') THEN
-            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO pg_monitor', object.name);
+            EXECUTE concat('GRANT EXECUTE ON FUNCTION ', object.name, ' TO pg_monitor');
         END IF;
     END LOOP;
 END;

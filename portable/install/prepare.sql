@@ -1,6 +1,6 @@
 -- Finds an earlier installation, and refuses a database that cannot take this one.
 DECLARE
-    schema_owner regrole := (SELECT nspowner FROM pg_namespace WHERE nspname = 'idempotency');
+    schema_owner regrole;
     namesake regprocedure;
 BEGIN
     IF current_setting('server_version_num')::integer < 150000 THEN
@@ -9,6 +9,7 @@ BEGIN
 
     -- Several instances of an application may run their migrations at once.
     PERFORM pg_advisory_xact_lock(hashtext('idempotency'), -1);
+    schema_owner := (SELECT nspowner FROM pg_namespace WHERE nspname = 'idempotency');
 
     IF EXISTS (SELECT FROM pg_extension WHERE extname = 'idempotency')
        AND current_setting('idempotency_state.as_extension', true) IS DISTINCT FROM 'on' THEN
@@ -33,16 +34,17 @@ BEGIN
         IF schema_owner IS NULL THEN
             CREATE SCHEMA idempotency;
         ELSIF schema_owner <> installer THEN
-            RAISE 'schema "idempotency" exists and belongs to role %', schema_owner
-                USING ERRCODE = 'insufficient_privilege',
+            RAISE insufficient_privilege
+                USING MESSAGE = concat('schema "idempotency" exists and belongs to role ', schema_owner),
                       HINT = 'Rename or drop that schema, or run this script as its owner.';
         END IF;
     ELSIF NOT pg_has_role(installer, 'MEMBER')
           OR (SELECT rolsuper FROM pg_roles WHERE rolname = current_user)
              AND NOT (SELECT rolsuper FROM pg_roles WHERE oid = installer) THEN
         -- An upgrade calls the installer's functions, and those could undo a superuser's SET ROLE.
-        RAISE 'idempotency was installed by role %', installer
-            USING ERRCODE = 'insufficient_privilege', HINT = 'Log in as that role to run this script.';
+        RAISE insufficient_privilege
+            USING MESSAGE = concat('idempotency was installed by role ', installer),
+                  HINT = 'Log in as that role to run this script.';
     ELSE
         -- The functions run with their owner's rights, so new ones must get the same owner.
         IF pg_get_userbyid(installer) <> current_user THEN
@@ -57,10 +59,24 @@ BEGIN
 
     IF string_to_array(installed_version, '.')::integer[]
        > string_to_array('@version@', '.')::integer[] THEN
-        RAISE 'idempotency % is installed, and this script has the older version @version@',
-            installed_version USING ERRCODE = 'object_not_in_prerequisite_state';
+        RAISE object_not_in_prerequisite_state
+            USING MESSAGE = concat('idempotency ', installed_version,
+                                   ' is installed, and this script has the older version @version@');
     END IF;
 
+    has_type := api_schema IS NOT NULL;
+    IF caller_schemas <> '{}' AND api_schema <> ALL (caller_schemas) THEN
+        RAISE object_not_in_prerequisite_state
+            USING MESSAGE = concat('idempotency is installed in schema "', api_schema, '", which is not on search_path'),
+                  HINT = 'A database has one installation, which serves all of its schemas. Add that schema '
+                         'to search_path, here and in the application.';
+    ELSIF installed_version IS NOT NULL AND NOT has_type THEN
+        -- The work may live on in another schema, or come back from a dump.
+        RAISE WARNING 'the functions of idempotency were dropped, but its keys are kept'
+            USING HINT = 'If their work is gone too, run: DELETE FROM idempotency.keys;';
+    END IF;
+
+    api_schema := coalesce(api_schema, caller_schemas[1]);
     IF api_schema IS NULL OR api_schema ~ '^pg_' THEN
         RAISE 'no schema has been selected to create in'
             USING ERRCODE = 'invalid_schema_name',
@@ -73,8 +89,8 @@ BEGIN
       AND proname = ANY ('{@api_functions@}')
       AND (installed_version IS NULL OR proowner <> installer);
     IF namesake IS NOT NULL THEN
-        RAISE 'function % has a name that idempotency needs', namesake
-            USING ERRCODE = 'duplicate_function',
+        RAISE duplicate_function
+            USING MESSAGE = concat('function ', namesake, ' has a name that idempotency needs'),
                   HINT = 'Rename that function, or begin search_path with another schema.';
     END IF;
 

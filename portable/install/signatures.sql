@@ -1,5 +1,5 @@
 -- The thirteen functions, as a condition on pg_proc. A user's overload is none of them.
-format('%s(%s)', proname, oidvectortypes(proargtypes)) IN (
+concat(proname, '(', oidvectortypes(proargtypes), ')') IN (
     'idem_begin(text, jsonb, text, interval, interval, interval, bytea, timestamp with time zone)',
     'idem_finish(text, jsonb, text, integer, bytea, uuid)',
     'idem_checkpoint(text, jsonb, text, interval, uuid)',

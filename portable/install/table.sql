@@ -1,4 +1,4 @@
--- The key table and the result type, which are the C edition's. Only a first install runs this.
+-- The key table, which is the C edition's. Only a first install runs this.
 CREATE TABLE idempotency.key_store (
     created_at       timestamptz NOT NULL,
     expires_at       timestamptz,
@@ -34,17 +34,4 @@ ALTER TABLE idempotency.key_store
 
 CREATE INDEX key_store_expiry ON idempotency.key_store (expires_at);
 
-CREATE TYPE @schema@.idem_result AS (
-    outcome          text,
-    response         jsonb,
-    response_status  integer,
-    response_body    bytea,
-    expires_at       timestamptz,
-    attempt          integer,
-    token            uuid,
-    lease_expires_at timestamptz,
-    checkpoint       jsonb
-);
-
 COMMENT ON TABLE idempotency.key_store IS 'private storage; use the view idempotency.keys';
-COMMENT ON TYPE @schema@.idem_result IS 'what became of an idempotency key';

@@ -11,6 +11,10 @@ ELSIF EXISTS (SELECT FROM pg_extension WHERE extname = 'idempotency') THEN
     RAISE 'the portable edition belongs to an extension of pg_tle'
         USING ERRCODE = 'object_not_in_prerequisite_state',
               HINT = 'Run the script that "./run portable --from-c" prints first.';
+ELSIF strpos(pg_get_functiondef(to_regprocedure('idempotency.portable_version()')), '''@version@''') = 0 THEN
+    RAISE 'the portable edition in this database is not version @version@'
+        USING ERRCODE = 'object_not_in_prerequisite_state',
+              HINT = 'Run the script that "./run portable" prints first, or use the scripts of that version.';
 ELSIF to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL THEN
     IF EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = 'idempotency.key_store'::regclass) THEN
         RAISE 'the C edition cannot use a key table that is managed by Citus'
@@ -44,6 +48,6 @@ FROM (SELECT tableoid, oid FROM pg_trigger WHERE tgrelid IN (TABLE relations)
      AS additions (classid, objid);
 IF intruder IS NOT NULL THEN
     RAISE 'the key table or its view has additions that would run as a superuser'
-        USING ERRCODE = 'object_not_in_prerequisite_state', DETAIL = format('They are: %s.', intruder),
+        USING ERRCODE = 'object_not_in_prerequisite_state', DETAIL = concat('They are: ', intruder, '.'),
               HINT = 'Drop them, and have a superuser create them again after the move.';
 END IF;

@@ -6,12 +6,13 @@ DECLARE
     caller_path text := pg_catalog.current_setting('search_path');
     caller_role text := pg_catalog.current_setting('role');
     api_schema pg_catalog.regnamespace;
+    version text;
     heir pg_catalog.regrole;
     commands text[];
     command text;
 BEGIN
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
-SELECT extnamespace INTO api_schema FROM pg_extension WHERE extname = 'idempotency';
+SELECT extnamespace, extversion INTO api_schema, version FROM pg_extension WHERE extname = 'idempotency';
 IF NOT FOUND THEN
     RAISE 'this database does not have the extension idempotency'
         USING ERRCODE = 'object_not_in_prerequisite_state';
@@ -34,12 +35,13 @@ IF to_regprocedure('idempotency.portable_version()') IS NULL THEN
     FOREACH command IN ARRAY commands LOOP EXECUTE command; END LOOP;
 
     -- The rest is an upgrade.
-    CREATE FUNCTION idempotency.portable_version() RETURNS text LANGUAGE sql AS $$ SELECT '0' $$;
-    EXECUTE format('ALTER FUNCTION idempotency.portable_version() OWNER TO %s', heir);
+    EXECUTE 'CREATE FUNCTION idempotency.portable_version() RETURNS text RETURN ' || quote_literal(version);
+    EXECUTE concat('ALTER FUNCTION idempotency.portable_version() OWNER TO ', heir);
 END IF;
 
 DROP ROUTINE pg_temp.shared_objects, pg_temp.shared_grants, pg_temp.hand_over, pg_temp.empty_extension;
 IF heir IS NOT NULL THEN PERFORM set_config('role', pg_get_userbyid(heir), true); END IF;
+PERFORM set_config('search_path', '', true);
 
 -- @steps install.sql
 

@@ -20,7 +20,7 @@ $$;
 CREATE FUNCTION pg_temp.shared_grants(api_schema regnamespace)
 RETURNS TABLE (object text, grantee text, privilege text, command text) LANGUAGE sql AS $$
     SELECT object, role, privilege_type,
-           format('GRANT %s ON %s TO %s', privilege_type, object, role)
+           concat_ws(' ', 'GRANT', privilege_type, 'ON', object, 'TO', role)
            || CASE WHEN is_grantable THEN ' WITH GRANT OPTION' ELSE '' END
     FROM pg_temp.shared_objects(api_schema), aclexplode(acl) AS entry,
          concat(replace(kind, 'VIEW', 'TABLE'), ' ', name) AS object,
@@ -34,10 +34,10 @@ DECLARE
     command text;
 BEGIN
     FOREACH command IN ARRAY ARRAY(
-        SELECT format('REVOKE ALL ON %s FROM %s CASCADE', object, grantee)
+        SELECT concat_ws(' ', 'REVOKE ALL ON', object, 'FROM', grantee, 'CASCADE')
         FROM pg_temp.shared_grants(api_schema)
         UNION ALL
-        SELECT format('ALTER %s %s OWNER TO %s', kind, name, heir) FROM pg_temp.shared_objects(api_schema))
+        SELECT concat_ws(' ', 'ALTER', kind, name, 'OWNER TO', heir) FROM pg_temp.shared_objects(api_schema))
     LOOP
         EXECUTE command;
     END LOOP;

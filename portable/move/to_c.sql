@@ -25,11 +25,12 @@ PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 user_grants := ARRAY(SELECT grants.command FROM pg_temp.shared_grants(quote_ident(api_schema)::regnamespace) AS grants);
 DROP TRIGGER before_commit ON idempotency.key_store;
 DROP TRIGGER before_loader_commit ON idempotency.key_store;
+DROP SEQUENCE idempotency.purge_position;
 
 -- Out of the extension's way.
 CREATE SCHEMA idempotency_api_moving;
 FOR command IN
-    SELECT format('ALTER %s %s SET SCHEMA idempotency_api_moving', kind, name)
+    SELECT concat_ws(' ', 'ALTER', kind, name, 'SET SCHEMA idempotency_api_moving')
     FROM pg_temp.shared_objects(quote_ident(api_schema)::regnamespace) WHERE kind IN ('FUNCTION', 'TYPE')
 LOOP
     EXECUTE command;
@@ -37,16 +38,16 @@ END LOOP;
 ALTER SCHEMA idempotency RENAME TO idempotency_moving;
 IF api_schema = 'idempotency' THEN CREATE SCHEMA idempotency; END IF;
 
-EXECUTE format('CREATE EXTENSION idempotency WITH SCHEMA %I VERSION %L', api_schema, '@version@');
+EXECUTE 'CREATE EXTENSION idempotency VERSION ''@version@'' SCHEMA ' || quote_ident(api_schema);
 superuser := (SELECT relowner FROM pg_class WHERE oid = 'idempotency.key_store'::regclass);
 definitions := ARRAY(
     SELECT unnest(ARRAY[pg_get_functiondef(name::regprocedure),
-                        format('COMMENT ON FUNCTION %s IS %L', name,
-                               obj_description(name::regprocedure, 'pg_proc'))])
+                        concat('COMMENT ON FUNCTION ', name, ' IS ',
+                               quote_nullable(obj_description(name::regprocedure, 'pg_proc')))])
     FROM pg_temp.shared_objects(quote_ident(api_schema)::regnamespace) WHERE kind = 'FUNCTION'
     UNION ALL SELECT 'CREATE OR REPLACE VIEW idempotency.keys AS ' || pg_get_viewdef('idempotency.keys')
     UNION ALL SELECT grants.command FROM pg_temp.shared_grants(quote_ident(api_schema)::regnamespace) AS grants);
-owner_grants := ARRAY(SELECT format('GRANT %s ON %s TO ', privilege, object)
+owner_grants := ARRAY(SELECT concat_ws(' ', 'GRANT', privilege, 'ON', object, 'TO ')
                       FROM pg_temp.shared_grants(quote_ident(api_schema)::regnamespace)
                       WHERE grantee = 'pg_database_owner');
 
@@ -63,7 +64,7 @@ IF api_schema = 'idempotency' THEN
 END IF;
 ALTER SCHEMA idempotency_moving RENAME TO idempotency;
 FOR command IN
-    SELECT format('ALTER %s %s SET SCHEMA %I', kind, name, api_schema)
+    SELECT concat_ws(' ', 'ALTER', kind, name, 'SET SCHEMA', quote_ident(api_schema))
     FROM pg_temp.shared_objects('idempotency_api_moving') WHERE kind IN ('FUNCTION', 'TYPE')
 LOOP
     EXECUTE command;

@@ -85,7 +85,7 @@ LANGUAGE sql STABLE RETURN coalesce(pg_column_size(value #> '{}') - 4, 0);
 -- True for most values that check_size would pass.
 CREATE OR REPLACE FUNCTION idempotency.is_plainly_small(value jsonb, body bytea) RETURNS boolean
 LANGUAGE sql STABLE
-RETURN idempotency.json_size(value) < 800 AND coalesce(octet_length(body), 0) < 16000000
+RETURN idempotency.json_size(value) < 800 AND coalesce(octet_length(body), 0) < 65536
    AND NOT idempotency.is_set('idempotency.max_response_size');
 
 -- At least this many digits are printed for the value's numbers. Bytes 2 and 3 of the wire format are

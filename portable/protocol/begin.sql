@@ -5,14 +5,18 @@
 -- was cached while the table was empty would otherwise last while it fills.
 
 -- Under SERIALIZABLE, looking for an absent key locks its page of the index, and two requests whose
--- keys share a page would fail each other. So this tries the claim first. False leaves no trace.
-CREATE OR REPLACE FUNCTION idempotency.claim_unread(key text, scope text, ttl bigint, fingerprint bytea)
+-- keys share a page would fail each other. So this tries the insert first. False leaves no trace.
+CREATE OR REPLACE FUNCTION idempotency.claim_unread(key text, scope text, ttl bigint, fingerprint bytea,
+                                                    purpose text = 'claim')
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF idempotency.try_first_lock(idempotency.key_hash(key, scope))
        AND idempotency.insert_row_by(
-           idempotency.wanted_row('claim', key, scope, ttl, NULL, fingerprint, '-infinity'), '-infinity') THEN
-        PERFORM idempotency.count_claim();
+           idempotency.wanted_row(purpose, key, scope, ttl, NULL, fingerprint,
+                                  CASE purpose WHEN 'claim' THEN '-infinity' ELSE clock_timestamp() END),
+           '-infinity') THEN
+        IF purpose = 'claim' THEN PERFORM idempotency.count_claim(); END IF;
+        PERFORM idempotency.warn_of_saved_cursor(key, scope), idempotency.warn_of_local_keys();
         RETURN true;
     END IF;
     RAISE SQLSTATE 'ID000';
@@ -73,6 +77,7 @@ BEGIN
             VALUES ('-infinity', '-infinity', key, scope, digest, ttl_microseconds)
             ON CONFLICT ON CONSTRAINT key_store_pkey DO NOTHING;
             IF FOUND AND set_config('idempotency_state.open_claims', '1', true) IS NOT NULL THEN
+                IF idempotency.is_set('citus.version') THEN PERFORM idempotency.warn_of_local_keys(); END IF;
                 result := '(new,,,,,1,,,)';
                 RETURN;
             END IF;
@@ -88,15 +93,22 @@ CREATE OR REPLACE FUNCTION idempotency.once(
 RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
+    ttl_microseconds bigint;
+    digest bytea;
     outcome text;
 BEGIN
     IF idempotency.needs_check(caller, key, scope) THEN
         PERFORM idempotency.check_call('idem_once', caller, key, scope);
     END IF;
-    outcome := (idempotency.decide(
-        'once', key, scope, coalesce(idempotency.duration(ttl, 'ttl'), idempotency.default_ttl()),
-        NULL, NULL, idempotency.finite(issued_at), idempotency.fingerprint(request, NULL))).outcome;
+    ttl_microseconds := coalesce(idempotency.duration(ttl, 'ttl'), idempotency.default_ttl());
+    issued_at := idempotency.finite(issued_at);
+    digest := idempotency.fingerprint(request, NULL);
+    IF current_setting('transaction_isolation') = 'serializable' AND issued_at IS NULL
+       AND idempotency.claim_unread(key, scope, ttl_microseconds, digest, 'once') THEN
+        RETURN true;
+    END IF;
 
+    outcome := (idempotency.decide('once', key, scope, ttl_microseconds, NULL, NULL, issued_at, digest)).outcome;
     IF outcome = 'in_progress' THEN
         RAISE 'idempotency key is leased or abandoned'
             USING ERRCODE = 'ID002', DETAIL = idempotency.name_key(key, scope),

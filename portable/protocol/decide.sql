@@ -27,13 +27,15 @@ END $$;
 
 -- At the first COMMIT or ROLLBACK inside a FOR loop, PL/pgSQL runs the rest of the loop's query. Keys
 -- that are taken then share no transaction with their work. Only the call stack shows this.
+-- Its lines end with the statement's name in every language.
 CREATE OR REPLACE FUNCTION idempotency.warn_of_saved_cursor(key text, scope text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     stack text;
 BEGIN
     GET DIAGNOSTICS stack = PG_CONTEXT;
-    IF strpos(stack, ' at COMMIT') + strpos(stack, ' at ROLLBACK') = 0 OR pg_trigger_depth() > 0
+    IF strpos(stack, 'COMMIT') + strpos(stack, 'ROLLBACK') = 0 THEN RETURN false; END IF;
+    IF stack !~ '(?n)PL/pgSQL.* (COMMIT|ROLLBACK)$' OR pg_trigger_depth() > 0
        OR idempotency.is_set('idempotency_state.warned') THEN
         RETURN false;
     END IF;
@@ -147,6 +149,7 @@ BEGIN
 
     IF purpose = 'claim' THEN PERFORM idempotency.count_claim(); END IF;
     warned := idempotency.warn_of_saved_cursor(key, scope);
+    IF idempotency.is_set('citus.version') THEN PERFORM idempotency.warn_of_local_keys(); END IF;
     result.outcome := 'new';
     result.attempt := coalesce(wanted.attempt, 1);
     result.checkpoint := wanted.checkpoint;

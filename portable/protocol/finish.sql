@@ -57,6 +57,16 @@ BEGIN
                        'in the same transaction. After a commit, a leased key needs its token.' END;
 END $$;
 
+-- A transaction may close its own claim under any role.
+CREATE OR REPLACE FUNCTION idempotency.check_closing(writer text, caller name, key text, scope text, token uuid)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF token IS NOT NULL OR (idempotency.read_row(key, scope)).expires_at IS DISTINCT FROM '-infinity' THEN
+        PERFORM idempotency.check_rights(caller);
+    END IF;
+    PERFORM idempotency.check_writable(writer), idempotency.check_key(key, scope);
+END $$;
+
 CREATE OR REPLACE FUNCTION idempotency.uncount_claim() RETURNS text
 LANGUAGE sql
 RETURN set_config('idempotency_state.open_claims',
@@ -71,10 +81,12 @@ DECLARE
     stored idempotency.key_store;
     moment timestamptz;
     expiry timestamptz;
+    place tid;
 BEGIN
     -- The short cut, for a transaction's only open claim if it has taken nothing over.
     IF current_setting('idempotency_state.open_claims', true) = '1' AND token IS NULL
-       AND idempotency.is_plainly_allowed(caller)
+       AND NOT idempotency.is_set('idempotency_state.unread_claim')
+       AND current_setting('transaction_read_only') = 'off'
        AND idempotency.is_plainly_small(response, response_body) THEN
         moment := clock_timestamp();
         UPDATE idempotency.key_store AS s
@@ -92,13 +104,23 @@ BEGIN
     END IF;
 
     IF idempotency.needs_check(caller, key, scope) THEN
-        PERFORM idempotency.check_call('idem_finish', caller, key, scope);
+        PERFORM idempotency.check_closing('idem_finish', caller, key, scope, token);
     END IF;
     IF NOT idempotency.is_plainly_small(response, response_body) THEN
         PERFORM idempotency.check_size('response', response, response_body);
     END IF;
 
-    stored := idempotency.lock_own_row(key, scope, token);
+    -- The claim of claim_unread is found by its place, since a search of the index would lock a page.
+    place := nullif(current_setting('idempotency_state.unread_claim', true), '');
+    IF place IS NOT NULL AND token IS NULL THEN
+        SELECT * INTO stored FROM idempotency.key_store AS s
+        WHERE s.ctid = place AND (s.key = key) IS TRUE AND s.scope = scope AND s.created_at = '-infinity';
+    END IF;
+    IF stored.key IS NULL THEN
+        place := NULL;
+        stored := idempotency.lock_own_row(key, scope, token);
+    END IF;
+
     IF stored.key IS NULL THEN
         PERFORM idempotency.refuse_stranger(key, scope, token);
     ELSIF stored.expires_at = '-infinity' THEN
@@ -108,14 +130,25 @@ BEGIN
     moment := clock_timestamp();
     stored.expires_at := greatest(idempotency.time_after(moment, coalesce(stored.ttl_microseconds, 0)),
                                   stored.keep_until);
-    stored.finished_at := CASE WHEN stored.lease_expires_at IS NOT NULL THEN moment END;
-    stored.created_at := CASE WHEN stored.lease_expires_at IS NULL THEN moment ELSE stored.created_at END;
-    UPDATE idempotency.key_store AS s
-    SET created_at = stored.created_at, finished_at = stored.finished_at, expires_at = stored.expires_at,
-        response = response, response_status = response_status, response_body = response_body,
-        lease_expires_at = NULL, lease_xid = NULL, ttl_microseconds = NULL, keep_until = NULL,
-        token_hash = NULL, checkpoint = NULL
-    WHERE s.key = key AND s.scope = scope;
+    -- A large response fires the trigger of commit.sql, to purge its share.
+    stored.ttl_microseconds := CASE WHEN idempotency.json_size(response) + coalesce(length(response_body), 0) >= 65536
+                                    THEN 0 END;
+    IF place IS NOT NULL THEN
+        UPDATE idempotency.key_store AS s
+        SET created_at = moment, expires_at = stored.expires_at, response = response,
+            response_status = response_status, response_body = response_body,
+            ttl_microseconds = stored.ttl_microseconds, fingerprint = s.fingerprint
+        WHERE s.ctid = place AND s.scope = scope;
+    ELSE
+        UPDATE idempotency.key_store AS s
+        SET created_at = CASE WHEN s.lease_expires_at IS NULL THEN moment ELSE s.created_at END,
+            finished_at = CASE WHEN s.lease_expires_at IS NOT NULL THEN moment END,
+            expires_at = stored.expires_at, response = response, response_status = response_status,
+            response_body = response_body, ttl_microseconds = stored.ttl_microseconds,
+            fingerprint = s.fingerprint, lease_expires_at = NULL, lease_xid = NULL, keep_until = NULL,
+            token_hash = NULL, checkpoint = NULL
+        WHERE s.key = key AND s.scope = scope;
+    END IF;
 
     result := ROW('new'::text, response, response_status, response_body, stored.expires_at,
                   coalesce(stored.attempt, 1), NULL::uuid, NULL::timestamptz, NULL::jsonb);
@@ -164,7 +197,7 @@ DECLARE
     moment timestamptz;
 BEGIN
     IF idempotency.needs_check(caller, key, scope) THEN
-        PERFORM idempotency.check_call('idem_release', caller, key, scope);
+        PERFORM idempotency.check_closing('idem_release', caller, key, scope, token);
     END IF;
 
     stored := idempotency.lock_own_row(key, scope, token);

@@ -22,8 +22,8 @@ RETURNS bigint LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
 #variable_conflict use_variable
 DECLARE
     moment timestamptz := clock_timestamp();
-    written text;
-    rewritten bigint := 0;
+    completed text[];
+    expired text[];
 BEGIN
     PERFORM idempotency.check_installed_rights(), idempotency.refuse_blanket_grant();
     PERFORM idempotency.check_writable('idem_redact');
@@ -31,24 +31,24 @@ BEGIN
     IF key IS NOT NULL THEN PERFORM idempotency.check_key(key, scope); END IF;
     PERFORM idempotency.check_size('response', response, response_body);
 
-    -- The key locks are for idem_holder.
-    FOR written IN
-        UPDATE idempotency.key_store AS s
-        SET response = response, response_body = response_body,
-            response_status = coalesce(response_status, s.response_status)
-        WHERE s.scope = scope AND (key IS NULL OR s.key = key)
-          AND s.lease_expires_at IS NULL AND coalesce(s.expires_at > moment, true)
-        RETURNING s.key
-    LOOP
-        rewritten := rewritten + 1;
-        IF rewritten <= 32 THEN PERFORM idempotency.try_lock_key(idempotency.key_hash(written, scope)); END IF;
-    END LOOP;
-    IF rewritten = 0 AND key IS NOT NULL THEN PERFORM idempotency.check_snapshot(key, scope); END IF;
+    -- One pass in a fixed order locks every row, so that two redactions cannot deadlock.
+    SELECT array_agg(locked.key) FILTER (WHERE is_expired IS NOT TRUE), array_agg(locked.key) FILTER (WHERE is_expired)
+    INTO completed, expired
+    FROM (SELECT s.key, s.expires_at <= moment AS is_expired FROM idempotency.key_store AS s
+          WHERE s.scope = scope AND (key IS NULL OR s.key = key) AND s.expires_at IS DISTINCT FROM '-infinity'
+            AND (s.lease_expires_at IS NULL OR s.expires_at <= moment)
+          ORDER BY s.key FOR NO KEY UPDATE) AS locked;
+    IF completed IS NULL AND key IS NOT NULL THEN PERFORM idempotency.check_snapshot(key, scope); END IF;
 
-    DELETE FROM idempotency.key_store AS s
-    WHERE s.scope = scope AND (key IS NULL OR s.key = key)
-      AND s.expires_at <= moment AND s.expires_at <> '-infinity';
-    RETURN rewritten;
+    UPDATE idempotency.key_store AS s
+    SET response = response, response_body = response_body,
+        response_status = coalesce(response_status, s.response_status)
+    WHERE s.scope = scope AND s.key = ANY (completed);
+    DELETE FROM idempotency.key_store AS s WHERE s.scope = scope AND s.key = ANY (expired);
+
+    -- The key locks are for idem_holder.
+    PERFORM idempotency.try_lock_key(idempotency.key_hash(written, scope)) FROM unnest(completed[1 : 32]) AS written;
+    RETURN coalesce(cardinality(completed), 0);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.holder(caller name, key text, scope text) RETURNS integer

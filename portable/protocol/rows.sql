@@ -50,8 +50,12 @@ LANGUAGE sql STABLE RETURN format('The key is "%s" in scope "%s".', key, scope);
 CREATE OR REPLACE FUNCTION idempotency.check_snapshot(key text, scope text) RETURNS void
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
+DECLARE
+    started timestamptz := clock_timestamp();
 BEGIN
-    IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN
+    -- Whoever has the key lock would only make the insert wait.
+    IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted')
+       OR idempotency.is_locked_by_other(idempotency.key_hash(key, scope)) THEN
         RETURN;
     END IF;
 
@@ -64,6 +68,8 @@ BEGIN
             FOR SHARE SKIP LOCKED;
         END IF;
         RAISE SQLSTATE 'ID000';
-    EXCEPTION WHEN SQLSTATE 'ID000' OR lock_not_available THEN NULL;
+    EXCEPTION
+        WHEN SQLSTATE 'ID000' THEN NULL;
+        WHEN lock_not_available THEN PERFORM idempotency.pass_on_timeout(started);
     END;
 END $$;

@@ -1,6 +1,4 @@
 -- The idempotency.* settings. No library defines them, so they are text that is checked on use.
---
--- The settings idempotency_state.* are this edition's memory. They follow savepoints by themselves.
 
 CREATE OR REPLACE FUNCTION idempotency.is_set(name text) RETURNS boolean
 LANGUAGE sql STABLE RETURN coalesce(current_setting(name, true) <> '', false);
@@ -48,8 +46,7 @@ RETURN CASE WHEN idempotency.is_set('idempotency.max_open_claims')
             THEN idempotency.read_setting('idempotency.max_open_claims', '{"": 1}', 1, 1000000)
             ELSE 512 END;
 
--- This is read during a commit, which a misspelt value must not fail.
-CREATE OR REPLACE FUNCTION idempotency.calls_purge() RETURNS boolean
+-- These are read during a commit too, which a misspelt value must not fail.
+CREATE OR REPLACE FUNCTION idempotency.is_off(name text) RETURNS boolean
 LANGUAGE sql STABLE
-RETURN lower(coalesce(current_setting('idempotency.purge', true), ''))
-       NOT IN ('off', 'false', 'no', 'f', 'n', '0');
+RETURN lower(coalesce(current_setting(name, true), '')) IN ('off', 'false', 'no', 'f', 'n', '0');

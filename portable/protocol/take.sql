@@ -4,6 +4,8 @@
 -- False if the key has a row.
 CREATE OR REPLACE FUNCTION idempotency.insert_row(wanted idempotency.key_store) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    place tid;
 BEGIN
     -- Citus would not find the scope in "wanted.*".
     INSERT INTO idempotency.key_store
@@ -11,8 +13,11 @@ BEGIN
             wanted.fingerprint, wanted.response, wanted.response_body, wanted.attempt,
             wanted.finished_at, wanted.lease_expires_at, wanted.lease_xid, wanted.ttl_microseconds,
             wanted.keep_until, wanted.token_hash, wanted.checkpoint)
-    ON CONFLICT ON CONSTRAINT key_store_pkey DO NOTHING;
-    RETURN FOUND;
+    ON CONFLICT ON CONSTRAINT key_store_pkey DO NOTHING RETURNING ctid INTO place;
+    IF wanted.created_at = '-infinity' THEN
+        PERFORM set_config('idempotency_state.unread_claim', place::text, true);
+    END IF;
+    RETURN place IS NOT NULL;
 END $$;
 
 -- The same, but NULL if another transaction's row is still uncommitted at the deadline. The timeout

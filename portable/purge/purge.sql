@@ -1,95 +1,112 @@
 -- Deleting expired keys, for idem_purge and for the commits that purge as they go. A purge takes no
 -- key lock and waits for no row. It is given its table, which on Citus is a shard.
 
--- Deletes the oldest keys that expired since "reached", and moves that on.
-CREATE OR REPLACE FUNCTION idempotency.purge_batch(
-    key_table regclass, max_keys bigint, until timestamptz, INOUT reached timestamptz, OUT deleted bigint)
-LANGUAGE plpgsql AS $$
+-- The index keeps the entries of deleted rows until a vacuum, and an old snapshot can keep them by
+-- the million. No LIMIT ends a scan of those. So each purge starts at the expiry where the last one
+-- stopped. A sequence holds it, because that is shared, takes no lock and has no old versions.
+CREATE SEQUENCE IF NOT EXISTS idempotency.purge_position MINVALUE 0;
+
+-- Reads the position, or moves it. For a shard, each session has its own.
+CREATE OR REPLACE FUNCTION idempotency.purge_position(key_table regclass, moved_to timestamptz = NULL)
+RETURNS timestamptz LANGUAGE plpgsql AS $$
+DECLARE
+    memory text := 'idempotency_state.purge_position_' || key_table::oid;
+    micros bigint := extract(epoch FROM moved_to) * 1000000;
 BEGIN
-    EXECUTE format($query$
-        WITH gone AS (
-            DELETE FROM %1$s WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM %1$s WHERE expires_at >= $1 AND expires_at <= $2
-                ORDER BY expires_at LIMIT $3 FOR UPDATE SKIP LOCKED))
-            RETURNING expires_at)
-        SELECT coalesce(max(expires_at), $1), count(*) FROM gone $query$, key_table)
-    INTO reached, deleted USING reached, until, max_keys;
+    IF key_table <> 'idempotency.key_store'::regclass THEN
+        micros := nullif(set_config(memory, coalesce(micros::text, current_setting(memory, true), ''), false), '');
+    ELSIF moved_to IS NULL THEN
+        SELECT last_value INTO micros FROM idempotency.purge_position;
+    ELSE
+        PERFORM setval('idempotency.purge_position', greatest(micros, 0));
+    END IF;
+    RETURN timestamptz 'epoch' + coalesce(micros, 0) * interval '1 microsecond';
 END $$;
 
--- The index keeps the entries of deleted rows until a vacuum, and an old snapshot can keep them by
--- the million. So a session remembers how far it has come. A thorough purge that runs out of keys
--- looks again from the start, for those that were locked or uncommitted when it passed. Any other
--- does so every ten seconds.
-CREATE OR REPLACE FUNCTION idempotency.purge_table(key_table regclass, max_keys bigint, thorough boolean)
+-- Deletes the oldest keys of a source that expired from "reached" to "until", and moves "reached" on,
+-- to NULL if no more follow. A locked key counts towards the limits too. The subqueries keep the
+-- planner from looking up the ends of the index.
+CREATE OR REPLACE FUNCTION idempotency.purge_batch(
+    key_table regclass, source text, max_keys bigint, max_bytes bigint, until timestamptz,
+    INOUT reached timestamptz, OUT deleted bigint)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+BEGIN
+    EXECUTE format($query$
+        WITH oldest AS (
+            SELECT ctid, expires_at, sum(size) OVER (ORDER BY expires_at ROWS UNBOUNDED PRECEDING) - size AS bytes_before
+            FROM (SELECT ctid, expires_at,
+                         coalesce(pg_column_size(response), 0) + coalesce(pg_column_size(response_body), 0) AS size
+                  FROM %2$s AS source WHERE expires_at BETWEEN (SELECT $1) AND (SELECT $2)
+                  ORDER BY expires_at LIMIT $3) AS sized
+        ), chosen AS (
+            SELECT * FROM oldest WHERE $4 IS NULL OR bytes_before < $4
+        ), gone AS (
+            DELETE FROM %1$s WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM %1$s WHERE ctid = ANY (ARRAY(SELECT ctid FROM chosen)) FOR UPDATE SKIP LOCKED))
+            RETURNING 1)
+        SELECT CASE WHEN count(*) = $3 OR count(*) < (SELECT count(*) FROM oldest)
+                    THEN max(expires_at) + CASE WHEN EXISTS (TABLE gone) THEN interval '0' ELSE '1 us' END END,
+               (SELECT count(*) FROM gone)
+        FROM chosen $query$, key_table, source)
+    INTO reached, deleted USING reached, until, max_keys, max_bytes;
+END $$;
+
+-- The work of idem_purge. When it runs out of keys it looks again from the start, for those that
+-- were locked or uncommitted when a purge passed them, or whose purge was rolled back.
+CREATE OR REPLACE FUNCTION idempotency.purge_table(key_table regclass, max_keys bigint)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    first_moment CONSTANT timestamptz := '4713-01-01 00:00+00 BC'; -- leaves out the claims
-    memory_name text := 'idempotency_state.purge_' || key_table::oid;
-    memory jsonb := nullif(current_setting(memory_name, true), '');
-    reached timestamptz := coalesce((memory ->> 0)::timestamptz, first_moment);
-    rewound_at timestamptz := coalesce((memory ->> 1)::timestamptz, statement_timestamp());
-    may_rewind boolean := reached > first_moment
-                          AND (thorough OR statement_timestamp() NOT BETWEEN rewound_at
-                                           AND rewound_at + interval '10 s');
     until timestamptz := clock_timestamp();
+    reached timestamptz;
     total bigint := 0;
-    batch_size bigint;
     deleted bigint;
 BEGIN
-    WHILE max_keys IS NULL OR total < max_keys LOOP
-        batch_size := least(max_keys - total, 1000);
-        SELECT * INTO reached, deleted FROM idempotency.purge_batch(key_table, batch_size, until, reached);
-        total := total + deleted;
-        CONTINUE WHEN deleted = batch_size;
-        EXIT WHEN NOT may_rewind;
-        may_rewind := false;
-        reached := first_moment;
-        rewound_at := statement_timestamp();
+    -- The second start leaves out the claims.
+    FOREACH reached IN ARRAY ARRAY[idempotency.purge_position(key_table), '4713-01-01 00:00+00 BC'] LOOP
+        WHILE reached IS NOT NULL AND (max_keys IS NULL OR total < max_keys) LOOP
+            SELECT * INTO reached, deleted FROM idempotency.purge_batch(
+                key_table, key_table::text, least(max_keys - total, 1000), NULL, until, reached);
+            PERFORM idempotency.purge_position(key_table, coalesce(reached, until));
+            total := total + deleted;
+        END LOOP;
     END LOOP;
-
-    PERFORM set_config(memory_name, jsonb_build_array(reached, rewound_at)::text, false);
     RETURN total;
 END $$;
 
--- One key in 32 makes its transaction purge, and up to four times as many keys go as come.
-CREATE OR REPLACE FUNCTION idempotency.has_purge_duty(key text, scope text) RETURNS boolean
-LANGUAGE sql IMMUTABLE RETURN idempotency.key_hash(key, scope) >> 4 & 31 = 0;
-
--- Whether SET CONSTRAINTS has fired the trigger, now or by making it immediate before the write. A
--- purge would then keep rows locked while its transaction goes on, which invites a deadlock.
-CREATE OR REPLACE FUNCTION idempotency.is_fired_early() RETURNS boolean
+-- The work of a request. In place of a second look from the start, it reads a few pages at random.
+CREATE OR REPLACE FUNCTION idempotency.purge_in_passing(key_table regclass, max_keys bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    stack text;
+    until timestamptz := clock_timestamp();
+    start timestamptz := idempotency.purge_position(key_table);
+    pages bigint := max_keys / 16 + 1;
+    first_page bigint;
+    batch record;
 BEGIN
-    GET DIAGNOSTICS stack = PG_CONTEXT;
-    RETURN concat(stack, left(current_query(), 1000)) ~* 'SET[[:space:]]+CONSTRAINTS[^;]*IMMEDIATE'
-        OR stack ~ '(INSERT INTO|UPDATE) idempotency[.]key_store';
+    -- Another purge has just caught up. Under SERIALIZABLE, the two would fail each other.
+    IF start BETWEEN transaction_timestamp() AND until THEN RETURN; END IF;
+
+    batch := idempotency.purge_batch(key_table, key_table::text, max_keys, max_keys * 32768, until, start);
+    PERFORM idempotency.purge_position(key_table, coalesce(batch.reached, until));
+    IF batch.reached IS NOT NULL THEN RETURN; END IF;
+
+    first_page := pages * (abs(hashtext(until::text)::bigint)
+                           % (pg_relation_size(key_table) / current_setting('block_size')::bigint / pages + 1));
+    PERFORM idempotency.purge_batch(
+        key_table, format('(SELECT ctid, * FROM %s WHERE ctid >= ''(%s,0)'' AND ctid < ''(%s,0)'' OFFSET 0)',
+                          key_table, first_page, first_page + pages),
+        max_keys - batch.deleted, max_keys * 32768, least(start, until), '4713-01-01 00:00+00 BC');
 END $$;
 
-CREATE OR REPLACE FUNCTION idempotency.purge_in_passing(key_table regclass) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
-BEGIN
-    IF NOT idempotency.calls_purge() OR current_setting('transaction_read_only') = 'on'
-       OR current_setting('session_replication_role') = 'replica' OR idempotency.is_fired_early() THEN
-        RETURN;
-    ELSIF current_setting('transaction_isolation') = 'read committed' THEN
-        PERFORM idempotency.purge_table(key_table, 128, false);
-        RETURN;
-    END IF;
-
-    -- An old snapshot shows rows that another purge has deleted since.
-    BEGIN
-        PERFORM idempotency.purge_table(key_table, 128, false);
-    EXCEPTION WHEN serialization_failure THEN NULL;
-    END;
-END $$;
+-- One key in 32 makes its transaction purge.
+CREATE OR REPLACE FUNCTION idempotency.has_purge_duty(key text, scope text) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN idempotency.key_hash(key, scope) >> 4 & 31 = 0;
 
 -- citus/purge.sql replaces this.
 CREATE OR REPLACE FUNCTION idempotency.purge_keys(max_keys bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN idempotency.purge_table('idempotency.key_store', max_keys, true);
+    RETURN idempotency.purge_table('idempotency.key_store', max_keys);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.purge(max_keys bigint) RETURNS bigint

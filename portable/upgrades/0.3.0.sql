@@ -1,0 +1,15 @@
+-- The purge no longer has a trigger of its own on Citus, and these functions are gone or have other
+-- arguments.
+DO $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_trigger
+               WHERE tgrelid = 'idempotency.key_store'::regclass AND tgname = 'purge_neighbour') THEN
+        DROP TRIGGER purge_neighbour ON idempotency.key_store;
+        DROP FUNCTION idempotency.purge_neighbour();
+    END IF;
+END $$;
+
+DROP FUNCTION IF EXISTS idempotency.calls_purge(), idempotency.is_fired_early(),
+    idempotency.purge_batch(regclass, bigint, timestamptz, timestamptz),
+    idempotency.purge_table(regclass, bigint, boolean), idempotency.purge_in_passing(regclass),
+    idempotency.touch(regclass, tid), idempotency.claim_unread(text, text, bigint, bytea);
