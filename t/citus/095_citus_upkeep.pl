@@ -3,7 +3,7 @@ use strict;
 use warnings;
 
 use CitusCluster;
-use IdemTest qw(portable_script);
+use PortableTest qw(later_script $LATER_CHANGES);
 use Test::More;
 
 my $cluster = CitusCluster->alone;
@@ -37,9 +37,19 @@ CREATE TABLE apart (tenant text);
 SELECT create_reference_table('countries'), create_distributed_table('numbered', 'tenant'),
        create_distributed_table('apart', 'tenant', colocate_with => 'none');
 CREATE VIEW my_keys AS SELECT scope, key FROM idempotency.keys;
+SET idempotency.citus_warning = off;
 SELECT idem_once('early', scope => 't');
 CREATE FUNCTION idem_once(number bigint) RETURNS text RETURN 'my overload';
 SQL
+
+for my $call ("idem_once('%s')", "idem_call('%s', 'jsonb_strip_nulls')")
+{
+	my $calls = 'BEGIN;' . join '', map { sprintf "SELECT $call;", $_ } 'first', 'second';
+
+	refused($cluster->coordinator, $calls, qr/\A[^\n]*WARNING: +idempotency keys do not commit atomically.*\n.*\nHINT: .*citus_warning to off.\z/,
+		'keys that stay on the coordinator are warned of, once');
+	refused($cluster->coordinator, "SET idempotency.citus_warning = off; $calls", qr/\A\z/, 'unless the setting is off');
+}
 
 not_distributed('NULL', qr/"colocate_with" must not be null/, 'NULL is refused');
 not_distributed("'missing'", qr/"missing" does not exist/, 'so is a table that does not exist');
@@ -81,10 +91,9 @@ for my $role (qw(stranger reader))
 on_every_node('reader', "SELECT idempotency.send_lookup('early', 't')", '42501', 'nor can a reader send a call itself');
 on_every_node('app', 'SELECT count(*) FROM idempotency.key_store', '42501', 'the grant opens no table');
 
-# A later version, which has changed a function.
-my $next = portable_script() =~ s/\b0\.2\.0\b/99.0.0/gr =~ s/must not be blank/must not be empty/r;
+my $next = later_script();
 $cluster->as_keeper($next);
-on_every_node('app', 'SELECT idempotency.portable_version()', '99.0.0', 'an upgrade reaches every node');
+on_every_node('keeper', $LATER_CHANGES, 't', 'an upgrade and its steps reach every node');
 refused($_, "SELECT idem_once(' ', scope => 't')", qr/must not be empty/, 'its code runs for ' . $_->name) for $cluster->nodes;
 on_every_node('app', "SELECT idem_once('early', scope => 't')", 'f', 'the keys and the grant stay');
 is($cluster->as_keeper('SELECT idem_once(1)'), 'my overload', "and so does the user's overload");

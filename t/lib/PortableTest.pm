@@ -10,7 +10,8 @@ use IdemTest qw(start_node portable_script);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-our @EXPORT_OK = qw(start_host create_hosted_database include_script as_role error_of connect_as store_keys check_keys);
+our @EXPORT_OK = qw(start_host create_hosted_database include_script later_script $LATER_CHANGES
+  as_role error_of connect_as store_keys check_keys);
 
 # start_host(name, options of start_node): a server that is set up as hosted services do it. Its
 # customer, admin, is no superuser, and owns the database shop. app and anon are its other roles.
@@ -47,6 +48,37 @@ sub include_script
 	append_to_file($file, portable_script(@options));
 	return "\\i $file\n";
 }
+
+# The script of a version 10.0.0, whose two steps change the table, the view and a trigger, and drop a
+# function. They fail in the wrong order, and when they run twice. It also rewords a message.
+sub later_script
+{
+	my @options = @_;
+	my $copy = PostgreSQL::Test::Utils::tempdir();
+	my $arguments = slurp_file('portable/protocol/arguments.sql');
+
+	system_or_bail('cp', '-R', qw(run tools portable), $copy);
+	unlink "$copy/portable/protocol/arguments.sql";
+	append_to_file("$copy/portable/protocol/arguments.sql", $arguments =~ s/must not be blank/must not be empty/r);
+	append_to_file("$copy/idempotency.control", "default_version = '10.0.0'\n");
+	append_to_file("$copy/portable/upgrades/9.0.0.sql", <<'SQL');
+CREATE INDEX first_name ON idempotency.key_store (created_at);
+ALTER VIEW idempotency.keys SET (security_barrier);
+SQL
+	append_to_file("$copy/portable/upgrades/10.0.0.sql", <<'SQL');
+ALTER INDEX idempotency.first_name RENAME TO second_name;
+DROP TRIGGER before_commit ON idempotency.key_store;
+DROP FUNCTION idempotency.total_bytes();
+SQL
+	return (run_command([ "$copy/run", 'portable', @options ]))[0] . "\n";
+}
+
+# True once that script has run.
+our $LATER_CHANGES = <<'SQL';
+SELECT idempotency.portable_version() = '10.0.0' AND to_regclass('idempotency.second_name') IS NOT NULL
+       AND reloptions = '{security_barrier=true}'
+FROM pg_class WHERE oid = 'idempotency.keys'::regclass
+SQL
 
 # as_role(node, role, SQL, database): the output. Dies on an error.
 sub as_role

@@ -4,7 +4,8 @@ use warnings;
 
 use IdemTest qw(portable_script wait_for);
 use Markdown qw(sql_blocks);
-use PortableTest qw(start_host create_hosted_database include_script as_role error_of connect_as store_keys check_keys);
+use PortableTest qw(start_host create_hosted_database include_script later_script $LATER_CHANGES
+  as_role error_of connect_as store_keys check_keys);
 use Test::More;
 
 my $node = start_host('host');
@@ -19,7 +20,13 @@ SQL
 
 is($node->safe_psql('shop', "SELECT count(*) FROM pg_available_extensions WHERE name = 'idempotency'"),
 	0, 'the server has never seen the library');
-unlike($script, qr/^\s*\\/m, 'the script has no psql command');
+
+# What psql, Knex, JDBC, psycopg, SQLAlchemy and Flyway look for. Alembic also expands tabs.
+for my $options ([], ['--tle'], ['--from-c'], ['--to-c'])
+{
+	is_deeply([ portable_script(@$options) =~ /^(\s*\\.*|.*(?:[?%\t]|(?<![:\w]):[\w\$]|\\:|\$\{).*)$/mg ],
+		[], "the script @$options has no psql command and no placeholder");
+}
 
 is( as_role($node, 'admin', "BEGIN; $script ROLLBACK; SELECT to_regnamespace('idempotency') IS NULL"),
 	't', 'it stays inside the transaction of a migration tool');
@@ -68,8 +75,22 @@ check_keys($node, 'shop', $token, 'after an upgrade');
 
 like(error_of($node, $_, $script), qr/42501: idempotency was installed by role admin/, "$_ cannot upgrade")
   for 'app', $node->safe_psql('shop', 'SELECT user');
-as_role($node, 'admin', "CREATE OR REPLACE FUNCTION idempotency.portable_version() RETURNS text RETURN '0.100.0'");
-like(error_of($node, 'admin', $script), qr/55000: idempotency 0.100.0 is installed/, 'a downgrade is refused');
+
+is(as_role($node, 'admin', later_script() x 2 . $LATER_CHANGES), 't', 'the steps of later versions run in order, and once');
+check_keys($node, 'shop', $token, 'after those steps');
+$before = as_role($node, 'admin', $objects);
+like(error_of($node, 'admin', $script), qr/55000: idempotency 10.0.0 is installed/, 'a downgrade is refused');
+is(as_role($node, 'admin', $objects), $before, 'and changes nothing');
+
+# As in "prisma migrate reset".
+create_hosted_database($node, 'reset');
+as_role($node, 'admin', "$script GRANT USAGE ON SCHEMA idempotency TO app", 'reset');
+$token = store_keys($node, 'reset');
+as_role($node, 'admin', 'DROP SCHEMA public CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC', 'reset');
+like(error_of($node, 'admin', $script, 'reset'), qr/\AWARNING: .*keys are kept\nHINT: .*DELETE FROM idempotency.keys;\z/,
+	'it installs after the schema of its functions was dropped');
+check_keys($node, 'reset', $token, 'after that');
+like(error_of($node, 'anon', 'SELECT idem_purge()', 'reset'), qr/42501/, 'and the new functions are closed');
 
 create_hosted_database($node, 'other');
 my %obstacles = (
@@ -90,22 +111,29 @@ BEGIN;
 CREATE SCHEMA $schema;
 SET LOCAL search_path = $schema;
 $script
-SET LOCAL search_path = public;
+SET LOCAL search_path = public, $schema;
 $script
+SET LOCAL search_path = public;
 SELECT $schema.idem_once('k') AND to_regproc('idem_once') IS NULL;
 SELECT outcome FROM $schema.idem_call('k', 'echo');
 ROLLBACK;
 SQL
 }
 
+like(
+	error_of($node, 'admin', "BEGIN; CREATE SCHEMA t1; CREATE SCHEMA t2; SET search_path = t1, public; $script"
+		  . "SET search_path = t2, public; $script", 'other'),
+	qr/55000: idempotency is installed in schema "t1".*HINT: .*Add that schema/s, 'a second schema is refused with the cure');
+
 # Two instances of an application run their migrations at once.
 my @instances = map { connect_as($node, 'admin', 'other') } 1 .. 2;
-$instances[0]->query('BEGIN; ' . include_script());
+$instances[0]->query('BEGIN; ' . include_script() . 'GRANT USAGE ON SCHEMA idempotency TO app');
 $instances[1]->ask(include_script());
 wait_for($node, "SELECT count(*) = 1 FROM pg_locks WHERE NOT granted", 'the second run waits for the first');
 $instances[0]->query('COMMIT');
 is(eval { $instances[1]->answer } // $@, '', 'and then passes');
 $_->hang_up for @instances;
+is(error_of($node, 'app', "SELECT idem_once('k')", 'other'), '', "and keeps the first one's grant");
 
 my ($removal) = grep { $_->{heading} eq 'Upgrade or remove' } sql_blocks('docs/portable.md');
 as_role($node, 'admin', "$removal->{sql} DROP FUNCTION echo", 'other');

@@ -79,8 +79,9 @@ as_role($node, 'admin', <<'SQL');
 CREATE FUNCTION claim() RETURNS text SECURITY DEFINER RETURN (idem_begin('lent')).outcome;
 GRANT CREATE ON SCHEMA public TO app;
 SQL
-like(error_of($node, 'anon', "BEGIN; SELECT claim(); SELECT idem_finish('lent')"),
-	qr/42501/, 'a claim that a definer has made lends no right to finish it');
+is(error_of($node, 'anon', "BEGIN; SELECT claim(); SELECT idem_finish('lent')"),
+	'', 'a transaction can finish the claim that a definer has made');
+like(error_of($node, 'anon', "BEGIN; SELECT claim(); SELECT idem_finish('k')"), qr/42501/, 'and no other key');
 
 # A caller's own objects must not stand in for the server's inside the installer's functions.
 is(as_role($node, 'app', <<'SQL'), "t\nnew\nnew\nreplay", "the caller's search_path changes nothing");

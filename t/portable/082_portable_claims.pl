@@ -6,6 +6,8 @@ use IdemTest qw(portable_script wait_for);
 use PortableTest qw(start_host as_role error_of connect_as);
 use Test::More;
 
+# This translates the server's messages wherever lc_messages is not C.
+local $ENV{LANGUAGE} = 'de';
 my $node = start_host('host');
 as_role($node, 'admin', portable_script());
 my ($one, $two) = map { connect_as($node, 'admin') } 1 .. 2;
@@ -127,6 +129,9 @@ SQL
 is(scalar(() = error_of($node, 'admin', sprintf $batch, "idem_once('loop-' || g)", 'true') =~ /WARNING/g),
 	1, "keys in the query of a loop that commits are warned of, once");
 is(error_of($node, 'admin', sprintf $batch, 'true', "idem_once('body-' || r.g)"), '', "keys in the loop's body are not");
+my (undef, undef, $translated) =
+  $node->psql('shop', "SET lc_messages = 'C.UTF-8'; " . sprintf $batch, "idem_once('translated-' || g)", 'true');
+like($translated, qr/while a cursor is saved/, 'the warning does not depend on the language of the messages');
 
 $_->hang_up for $one, $two;
 done_testing();

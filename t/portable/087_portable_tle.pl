@@ -3,7 +3,7 @@ use strict;
 use warnings;
 
 use IdemTest qw(portable_script);
-use PortableTest qw(start_host as_role error_of store_keys check_keys);
+use PortableTest qw(start_host later_script $LATER_CHANGES as_role error_of store_keys check_keys);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
@@ -34,6 +34,9 @@ like(error_of($node, 'admin', portable_script()), qr/55000.*--tle/s, 'the plain 
 is( as_role($node, 'admin', "$script $script ALTER EXTENSION idempotency UPDATE; SELECT idempotency.portable_version()"),
 	$version, 'the script registers an update, and can run twice');
 check_keys($node, 'shop', $token, 'after the update');
+
+is( as_role($node, 'admin', 'BEGIN;' . later_script('--tle') . "ALTER EXTENSION idempotency UPDATE; $LATER_CHANGES; ROLLBACK"),
+	't', 'an update runs the steps of later versions');
 
 my $dump = PostgreSQL::Test::Utils::tempdir() . '/dump';
 $node->command_ok([ 'pg_dump', '-f', $dump, 'shop' ], 'the database is dumped');

@@ -1,0 +1,2 @@
+// The variables PGHOST, PGUSER and PGDATABASE name the database.
+export default { client: "pg", connection: {} };
