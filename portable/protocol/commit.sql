@@ -110,32 +110,30 @@ BEGIN
 END $$;
 
 DO $$
+DECLARE
+    modes jsonb := (SELECT jsonb_object_agg(tgname, tgenabled) FROM pg_trigger
+                    WHERE tgrelid = 'idempotency.key_store'::regclass);
 BEGIN
-    IF EXISTS (SELECT FROM pg_trigger
-               WHERE tgrelid = 'idempotency.key_store'::regclass AND tgname = 'before_commit') THEN
-        RETURN;
-    END IF;
-
     -- Every insert parses the condition anew, so it is the shortest that will do. It holds for claims
     -- and leases, and for those finished keys that have to purge.
-    CREATE CONSTRAINT TRIGGER before_commit AFTER INSERT OR UPDATE OF fingerprint
-    ON idempotency.key_store INITIALLY DEFERRED
-    FOR EACH ROW WHEN (NEW.ttl_microseconds IS NOT NULL)
-    EXECUTE FUNCTION idempotency.before_commit();
+    IF modes -> 'before_commit' IS NULL THEN
+        CREATE CONSTRAINT TRIGGER before_commit AFTER INSERT OR UPDATE OF fingerprint
+        ON idempotency.key_store INITIALLY DEFERRED
+        FOR EACH ROW WHEN (NEW.ttl_microseconds IS NOT NULL)
+        EXECUTE FUNCTION idempotency.before_commit();
+    END IF;
 
     -- A loader sets session_replication_role to skip triggers, and must still not commit a claim. A
     -- subscription does so too, but runs no query, and is not allowed to defer a trigger.
-    CREATE CONSTRAINT TRIGGER before_loader_commit AFTER INSERT OR UPDATE OF fingerprint
-    ON idempotency.key_store INITIALLY DEFERRED
-    FOR EACH ROW WHEN (NEW.expires_at = '-infinity' AND current_query() IS NOT NULL)
-    EXECUTE FUNCTION idempotency.before_commit();
-END $$;
+    IF modes -> 'before_loader_commit' IS NULL THEN
+        CREATE CONSTRAINT TRIGGER before_loader_commit AFTER INSERT OR UPDATE OF fingerprint
+        ON idempotency.key_store INITIALLY DEFERRED
+        FOR EACH ROW WHEN (NEW.expires_at = '-infinity' AND current_query() IS NOT NULL)
+        EXECUTE FUNCTION idempotency.before_commit();
+    END IF;
 
--- This also repairs what ENABLE TRIGGER ALL has done, as in a restore with --disable-triggers.
-DO $$
-BEGIN
-    IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'idempotency.key_store'::regclass
-                                        AND tgname = 'before_loader_commit' AND tgenabled <> 'R') THEN
+    -- This also repairs what ENABLE TRIGGER ALL has done, as in a restore with --disable-triggers.
+    IF modes ->> 'before_loader_commit' IS DISTINCT FROM 'R' THEN
         ALTER TABLE idempotency.key_store ENABLE REPLICA TRIGGER before_loader_commit;
     END IF;
 END $$;
