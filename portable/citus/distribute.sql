@@ -2,7 +2,7 @@
 -- kept here as text, and change nothing in a database until its keys are distributed.
 
 CREATE OR REPLACE FUNCTION idempotency.is_distributed() RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF to_regclass('pg_catalog.pg_dist_partition') IS NULL THEN RETURN false; END IF;
     RETURN EXISTS (SELECT FROM pg_dist_partition
@@ -11,14 +11,14 @@ END $$;
 
 -- Citus commits a table that only the coordinator has after the shards, and not with them.
 CREATE OR REPLACE FUNCTION idempotency.warn_of_local_keys() RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF to_regclass('pg_catalog.pg_dist_partition') IS NULL OR idempotency.is_off('idempotency.citus_warning')
-       OR idempotency.is_set('idempotency_state.warned_of_citus') OR idempotency.is_distributed() THEN
+       OR idempotency.is_distributed() THEN
         RETURN;
     ELSIF EXISTS (SELECT FROM pg_dist_node WHERE groupid <> 0)
           AND EXISTS (SELECT FROM pg_dist_partition WHERE partmethod <> 'n') THEN
-        PERFORM set_config('idempotency_state.warned_of_citus', 'on', false);
+        PERFORM set_config('idempotency.citus_warning', 'off', false); -- once in a session
         RAISE WARNING 'idempotency keys do not commit atomically with work in distributed tables'
             USING DETAIL = 'The key table is only on the Citus coordinator.',
                   HINT = 'Use the portable edition and call idempotency.distribute(). If all guarded work '
@@ -43,7 +43,7 @@ END $adapt$;
 
 -- Refuses a table that the keys cannot be colocated with. Returns its tenant column's collation.
 CREATE OR REPLACE FUNCTION idempotency.check_colocation(tenant_table regclass) RETURNS regcollation
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tenant record;
 BEGIN
@@ -71,29 +71,9 @@ BEGIN
     RETURN tenant.attcollation;
 END $$;
 
-CREATE OR REPLACE FUNCTION idempotency.check_distributable() RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF to_regclass('pg_catalog.pg_dist_partition') IS NULL THEN
-        RAISE 'this database does not have the extension citus'
-            USING ERRCODE = 'object_not_in_prerequisite_state';
-    ELSIF (SELECT groupid FROM pg_dist_local_group) <> 0 THEN
-        RAISE 'the keys cannot be distributed from a worker'
-            USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Connect to the coordinator.';
-    ELSIF current_setting('citus.shard_replication_factor') <> '1' THEN
-        RAISE 'the keys cannot be distributed into replicated shards'
-            USING ERRCODE = 'feature_not_supported', HINT = 'Set citus.shard_replication_factor to 1.';
-    ELSIF EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e'
-                                          AND objid = 'idempotency.key_store'::regclass) THEN
-        RAISE 'the keys cannot be distributed while they belong to an extension'
-            USING ERRCODE = 'feature_not_supported',
-                  HINT = 'Citus needs the script that "./run portable" prints with no option.';
-    END IF;
-END $$;
-
 -- Citus colocates only columns of the same collation. Equality is the same in all that it allows.
 CREATE OR REPLACE FUNCTION idempotency.collate_scope(wanted regcollation) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     query text := pg_get_viewdef('idempotency.keys');
 BEGIN
@@ -131,7 +111,21 @@ DECLARE
     caller_triggers text := current_setting('citus.enable_unsafe_triggers', true);
     scope_collation regcollation;
 BEGIN
-    PERFORM idempotency.check_distributable();
+    IF to_regclass('pg_catalog.pg_dist_partition') IS NULL THEN
+        RAISE 'this database does not have the extension citus'
+            USING ERRCODE = 'object_not_in_prerequisite_state';
+    ELSIF (SELECT groupid FROM pg_dist_local_group) <> 0 THEN
+        RAISE 'the keys cannot be distributed from a worker'
+            USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Connect to the coordinator.';
+    ELSIF current_setting('citus.shard_replication_factor') <> '1' THEN
+        RAISE 'the keys cannot be distributed into replicated shards'
+            USING ERRCODE = 'feature_not_supported', HINT = 'Set citus.shard_replication_factor to 1.';
+    ELSIF EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e'
+                                          AND objid = 'idempotency.key_store'::regclass) THEN
+        RAISE 'the keys cannot be distributed while they belong to an extension'
+            USING ERRCODE = 'feature_not_supported',
+                  HINT = 'Citus needs the script that "./run portable" prints with no option.';
+    END IF;
     IF tenant_table IS NOT NULL THEN scope_collation := idempotency.check_colocation(tenant_table); END IF;
 
     -- The functions that are made here must have the same owner as the others.

@@ -10,7 +10,7 @@ END $$;
 -- Citus cannot skip locked rows in several shards at once. So this finds the shards that have the
 -- oldest keys, and sends each its share of the work by one of its scopes.
 CREATE OR REPLACE FUNCTION idempotency.purge_keys(max_keys bigint) RETURNS bigint
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
     share record;
@@ -49,7 +49,7 @@ EXCEPTION WHEN lock_not_available THEN NULL; -- the shard is being moved
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.total_bytes() RETURNS bigint
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM idempotency.check_installed_rights();
     RETURN citus_total_relation_size('idempotency.key_store');

@@ -1,6 +1,6 @@
 -- What the schema idempotency shows to its users.
 CREATE OR REPLACE FUNCTION idempotency.portable_version() RETURNS text
-LANGUAGE sql STABLE RETURN '@version@';
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp RETURN '@version@';
 
 DO $$
 BEGIN

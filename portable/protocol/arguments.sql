@@ -1,13 +1,13 @@
 -- Checking and converting the arguments, with the C edition's messages and in its order.
 
 CREATE OR REPLACE FUNCTION idempotency.refuse_argument(name text, fault text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RAISE 'argument "%" %', name, fault USING ERRCODE = 'invalid_parameter_value';
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.check_text(value text, name text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF value IS NULL THEN
         PERFORM idempotency.refuse_argument(name, 'must not be null');
@@ -21,7 +21,7 @@ CREATE OR REPLACE FUNCTION idempotency.is_blank(key text) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN ltrim(key, E' \t\n\x0b\f\r') = '';
 
 CREATE OR REPLACE FUNCTION idempotency.check_key(key text, scope text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM idempotency.check_text(key, 'key');
     IF idempotency.is_blank(key) THEN
@@ -31,7 +31,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.check_writable(function text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF current_setting('transaction_read_only') = 'on' THEN
         RAISE 'cannot execute %() in a read-only transaction', function
@@ -41,7 +41,7 @@ END $$;
 
 -- What every entry point checks first. writer names the function, or is NULL if it only reads.
 CREATE OR REPLACE FUNCTION idempotency.check_call(writer text, caller name, key text, scope text)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM idempotency.check_rights(caller);
     IF writer IS NOT NULL THEN PERFORM idempotency.check_writable(writer); END IF;
@@ -66,7 +66,8 @@ BEGIN
     ELSIF span < '0' THEN
         PERFORM idempotency.refuse_argument(name, 'must not be negative');
     END IF;
-    RETURN idempotency.microseconds(span);
+    -- An epoch has years of 365.25 days, which is 453600 seconds more than twelve months.
+    RETURN (extract(epoch FROM span) - extract(year FROM span) * 453600) * 1000000;
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.finite(issued_at timestamptz) RETURNS timestamptz
@@ -91,7 +92,7 @@ RETURN idempotency.json_size(value) < 800 AND coalesce(octet_length(body), 0) < 
 -- At least this many digits are printed for the value's numbers. Bytes 2 and 3 of the wire format are
 -- the signed power of 10000 of the first digit, and bytes 6 and 7 the scale.
 CREATE OR REPLACE FUNCTION idempotency.printed_digits(value jsonb) RETURNS bigint
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT sum(256 * get_byte(wire, 6) + get_byte(wire, 7)
                        + CASE WHEN get_byte(wire, 2) > 127 THEN 0
@@ -104,11 +105,13 @@ END $$;
 -- 1e100000 is a few bytes until it is printed. A value full of such numbers could be stored, but
 -- neither sent to a client nor dumped. A byte of jsonb prints as fewer than 20000 digits.
 CREATE OR REPLACE FUNCTION idempotency.check_size(what text, value jsonb, body bytea) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     json_size bigint := idempotency.json_size(value);
     size bigint := json_size + coalesce(octet_length(body), 0);
-    size_limit bigint := idempotency.max_response_size();
+    size_limit bigint := CASE WHEN NOT idempotency.is_set('idempotency.max_response_size') THEN 16777216
+        ELSE idempotency.read_setting('idempotency.max_response_size',
+                                      '{"": 1, "B": 1, "kB": 1024, "MB": 1048576, "GB": 1073741824}', 0, 268435456) END;
 BEGIN
     IF size <= size_limit THEN
         IF json_size * 20000 <= size_limit THEN RETURN; END IF;

@@ -134,7 +134,7 @@ BEGIN
     stored := idempotency.read_row(key, scope);
     IF stored.expires_at = '-infinity' THEN
         taken := true;
-        stored := CASE WHEN stored.response IS NOT NULL THEN idempotency.before_claim(stored) END;
+        stored := CASE WHEN stored.response IS NOT NULL THEN jsonb_populate_record(stored, stored.response) END;
     END IF;
 
     state := idempotency.state_of(stored, clock_timestamp());

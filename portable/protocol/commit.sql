@@ -8,7 +8,7 @@
 -- tells that from a commit, and it is deferred again.
 CREATE OR REPLACE FUNCTION idempotency.requeue(key_table regclass, trigger_name name, is_claim boolean,
                                                INOUT row_id tid, OUT is_early boolean)
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     touch text := format($query$
         UPDATE %s SET fingerprint = fingerprint, ttl_microseconds = coalesce(ttl_microseconds, 0)
@@ -31,7 +31,7 @@ END $$;
 -- after that, as the check of a deferred foreign key would, or it could deadlock with a request that
 -- reuses a purged key. So one row first goes to the end of the queue, twice.
 CREATE OR REPLACE FUNCTION idempotency.purge_last(key_table regclass, trigger_name name, row_id tid, share integer)
-RETURNS void LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 DECLARE
     awaited text := coalesce(current_setting('idempotency_state.purge_row', true), '');
     owed integer := idempotency.counter('idempotency_state.purge_keys');
@@ -63,7 +63,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.refuse_open_claim(key text, scope text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RAISE 'cannot commit with an idempotency key that is begun but not finished'
         USING ERRCODE = 'ID004', DETAIL = idempotency.name_key(key, scope),

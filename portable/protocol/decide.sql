@@ -3,7 +3,7 @@
 -- Raises the errors that a stored, unexpired key has for a request.
 CREATE OR REPLACE FUNCTION idempotency.refuse_if_conflicting(stored idempotency.key_store,
                                                              fingerprint bytea)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF stored.expires_at = '-infinity' OR idempotency.is_leased_here(stored) THEN
         RAISE 'idempotency key is already begun in this transaction'

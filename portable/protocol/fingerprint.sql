@@ -22,7 +22,7 @@ LANGUAGE sql STABLE RETURN getdatabaseencoding() NOT IN ('UTF8', 'SQL_ASCII', 'M
 -- Puts an object's members in the order that a UTF-8 database gives them. There the last of two
 -- names that have become equal wins. An encoded name starts with its length, so it sorts rightly.
 CREATE OR REPLACE FUNCTION idempotency.reorder_members(parts bytea[], name_positions integer[])
-RETURNS bytea LANGUAGE plpgsql IMMUTABLE AS $$
+RETURNS bytea LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
         SELECT 'o'::bytea || int4send(count(*)::integer) || string_agg(member, '' ORDER BY name)
@@ -37,7 +37,7 @@ END $$;
 
 -- Encodes a value from its text, in one pass at any depth, and converts a legacy encoding.
 CREATE OR REPLACE FUNCTION idempotency.encode_by_tokens(value jsonb) RETURNS bytea
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     converts boolean := idempotency.is_legacy_encoding();
     token text;

@@ -46,7 +46,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.refuse_stranger(key text, scope text, token uuid) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RAISE 'idempotency key is not owned by the caller'
         USING ERRCODE = 'ID003', DETAIL = idempotency.name_key(key, scope),
@@ -59,7 +59,7 @@ END $$;
 
 -- A transaction may close its own claim under any role.
 CREATE OR REPLACE FUNCTION idempotency.check_closing(writer text, caller name, key text, scope text, token uuid)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF token IS NOT NULL OR (idempotency.read_row(key, scope)).expires_at IS DISTINCT FROM '-infinity' THEN
         PERFORM idempotency.check_rights(caller);
@@ -209,7 +209,7 @@ BEGIN
             DELETE FROM idempotency.key_store AS s WHERE s.key = key AND s.scope = scope;
             RETURN true;
         END IF;
-        stored := idempotency.before_claim(stored);
+        stored := jsonb_populate_record(stored, stored.response); -- the abandoned key, as it was
     ELSE
         moment := clock_timestamp();
         stored.lease_expires_at := least(stored.lease_expires_at, moment);

@@ -66,7 +66,7 @@ END $$;
 -- For a wait that its deadline has ended. If statement_timeout ran out in the same moment, the server
 -- has reported only one of the two, and the caller's must not be the one that is lost.
 CREATE OR REPLACE FUNCTION idempotency.pass_on_timeout(deadline timestamptz) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF statement_timestamp() + nullif(current_setting('statement_timeout'), '0')::interval
        BETWEEN deadline - interval '1 ms' AND clock_timestamp() THEN
@@ -77,7 +77,7 @@ END $$;
 -- Waits for the key lock. It keeps the lock if the key has come free, so that the first waiter gets
 -- the key. Otherwise the error ID000, which never leaves this edition, gives the lock back.
 CREATE OR REPLACE FUNCTION idempotency.await_key(key text, scope text, deadline timestamptz)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     caller_timeout text := current_setting('lock_timeout');
 BEGIN
@@ -97,7 +97,7 @@ END $$;
 
 -- Waits until no other transaction has the key lock, and keeps no lock.
 CREATE OR REPLACE FUNCTION idempotency.await_unlocked_key(hash bigint) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock_shared(hash);
     RAISE SQLSTATE 'ID000';
@@ -106,7 +106,7 @@ END $$;
 
 -- Waits until nobody has the key's row locked, and keeps no lock.
 CREATE OR REPLACE FUNCTION idempotency.await_row(key text, scope text, deadline timestamptz)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
     PERFORM idempotency.bound_lock_waits(deadline);

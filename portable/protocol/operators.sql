@@ -18,7 +18,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.redact(
     scope text, key text, response jsonb, response_status integer, response_body bytea)
-RETURNS bigint LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
+RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 #variable_conflict use_variable
 DECLARE
     moment timestamptz := clock_timestamp();
@@ -75,7 +75,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.total_bytes() RETURNS bigint
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN pg_total_relation_size('idempotency.key_store');
 END $$;
@@ -83,7 +83,7 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.health(
     OUT leased bigint, OUT abandoned bigint, OUT oldest_abandoned interval, OUT purge_lag interval,
     OUT total_bytes bigint)
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     moment timestamptz := clock_timestamp();
     earliest timestamptz;

@@ -30,11 +30,6 @@ BEGIN
     SELECT * INTO stored FROM idempotency.key_store AS s WHERE s.key = key AND s.scope = scope;
 END $$;
 
--- The abandoned key that a claim has taken over, as it was.
-CREATE OR REPLACE FUNCTION idempotency.before_claim(claim idempotency.key_store)
-RETURNS idempotency.key_store
-LANGUAGE sql STABLE RETURN jsonb_populate_record(claim, (claim).response);
-
 CREATE OR REPLACE FUNCTION idempotency.describe(outcome text, stored idempotency.key_store)
 RETURNS @schema@.idem_result LANGUAGE sql IMMUTABLE
 RETURN ROW(outcome, (stored).response, (stored).response_status, (stored).response_body,

@@ -32,20 +32,6 @@ RETURN CASE WHEN idempotency.is_set('idempotency.ttl')
                 1e3, 365250 * 864e8)
             ELSE 86400000000 END;
 
-CREATE OR REPLACE FUNCTION idempotency.max_response_size() RETURNS bigint
-LANGUAGE sql STABLE
-RETURN CASE WHEN idempotency.is_set('idempotency.max_response_size')
-            THEN idempotency.read_setting('idempotency.max_response_size',
-                                          '{"": 1, "B": 1, "kB": 1024, "MB": 1048576, "GB": 1073741824}',
-                                          0, 268435456)
-            ELSE 16777216 END;
-
-CREATE OR REPLACE FUNCTION idempotency.max_open_claims() RETURNS bigint
-LANGUAGE sql STABLE
-RETURN CASE WHEN idempotency.is_set('idempotency.max_open_claims')
-            THEN idempotency.read_setting('idempotency.max_open_claims', '{"": 1}', 1, 1000000)
-            ELSE 512 END;
-
 -- These are read during a commit too, which a misspelt value must not fail.
 CREATE OR REPLACE FUNCTION idempotency.is_off(name text) RETURNS boolean
 LANGUAGE sql STABLE

@@ -44,7 +44,7 @@ END $$;
 -- Gives an abandoned key, whose row the caller has locked, to its next attempt. Returns the new row.
 CREATE OR REPLACE FUNCTION idempotency.take_over(stored idempotency.key_store,
                                                  INOUT wanted idempotency.key_store)
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     wanted.created_at := stored.created_at;
     wanted.attempt := least(coalesce(stored.attempt, 1), 2147483646) + 1;
@@ -74,7 +74,7 @@ END $$;
 -- Such a request may have run under a key that is gone now, or will outlive its key.
 CREATE OR REPLACE FUNCTION idempotency.check_timely(key text, scope text, issued_at timestamptz,
                                                     ttl bigint, moment timestamptz)
-RETURNS void LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     fault text := CASE
         WHEN idempotency.time_after(issued_at, ttl) <= moment
@@ -88,12 +88,13 @@ END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.count_claim() RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    most bigint := CASE WHEN NOT idempotency.is_set('idempotency.max_open_claims') THEN 512
+                        ELSE idempotency.read_setting('idempotency.max_open_claims', '{"": 1}', 1, 1000000) END;
 BEGIN
     IF set_config('idempotency_state.open_claims',
-                  (idempotency.counter('idempotency_state.open_claims') + 1)::text, true)::integer
-       > idempotency.max_open_claims() THEN
-        RAISE 'a transaction cannot hold more than % idempotency claims at once',
-            idempotency.max_open_claims()
+                  (idempotency.counter('idempotency_state.open_claims') + 1)::text, true)::integer > most THEN
+        RAISE 'a transaction cannot hold more than % idempotency claims at once', most
             USING ERRCODE = 'program_limit_exceeded',
                   HINT = 'Finish each key before beginning the next, release the savepoints set between '
                          'a begin and its finish, use idem_once, or raise idempotency.max_open_claims.';

@@ -5,11 +5,6 @@
 CREATE OR REPLACE FUNCTION idempotency.last_moment() RETURNS timestamptz
 LANGUAGE sql IMMUTABLE RETURN timestamptz '294276-12-31 23:59:59.999999+00';
 
--- An epoch has years of 365.25 days, which is 453600 seconds more than twelve months.
-CREATE OR REPLACE FUNCTION idempotency.microseconds(span interval) RETURNS bigint
-LANGUAGE sql IMMUTABLE
-RETURN (extract(epoch FROM span) - extract(year FROM span) * 453600) * 1000000;
-
 -- The sum, held to the last time that can be stored.
 CREATE OR REPLACE FUNCTION idempotency.time_after(start timestamptz, microseconds bigint)
 RETURNS timestamptz LANGUAGE sql STABLE

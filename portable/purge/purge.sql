@@ -8,7 +8,7 @@ CREATE SEQUENCE IF NOT EXISTS idempotency.purge_position MINVALUE 0;
 
 -- Reads the position, or moves it. For a shard, each session has its own.
 CREATE OR REPLACE FUNCTION idempotency.purge_position(key_table regclass, moved_to timestamptz = NULL)
-RETURNS timestamptz LANGUAGE plpgsql AS $$
+RETURNS timestamptz LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     memory text := 'idempotency_state.purge_position_' || key_table::oid;
     micros bigint := extract(epoch FROM moved_to) * 1000000;
@@ -29,7 +29,8 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.purge_batch(
     key_table regclass, source text, max_keys bigint, max_bytes bigint, until timestamptz,
     INOUT reached timestamptz, OUT deleted bigint)
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 BEGIN
     EXECUTE format($query$
         WITH oldest AS (
@@ -54,7 +55,7 @@ END $$;
 -- The work of idem_purge. When it runs out of keys it looks again from the start, for those that
 -- were locked or uncommitted when a purge passed them, or whose purge was rolled back.
 CREATE OR REPLACE FUNCTION idempotency.purge_table(key_table regclass, max_keys bigint)
-RETURNS bigint LANGUAGE plpgsql AS $$
+RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     until timestamptz := clock_timestamp();
     reached timestamptz;
@@ -75,7 +76,7 @@ END $$;
 
 -- The work of a request. In place of a second look from the start, it reads a few pages at random.
 CREATE OR REPLACE FUNCTION idempotency.purge_in_passing(key_table regclass, max_keys bigint) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     until timestamptz := clock_timestamp();
     start timestamptz := idempotency.purge_position(key_table);
@@ -104,13 +105,13 @@ LANGUAGE sql IMMUTABLE RETURN idempotency.key_hash(key, scope) >> 4 & 31 = 0;
 
 -- citus/purge.sql replaces this.
 CREATE OR REPLACE FUNCTION idempotency.purge_keys(max_keys bigint) RETURNS bigint
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN idempotency.purge_table('idempotency.key_store', max_keys);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.purge(max_keys bigint) RETURNS bigint
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     PERFORM idempotency.check_writable('idem_purge');
     IF max_keys < 0 THEN PERFORM idempotency.refuse_argument('max_keys', 'must not be negative'); END IF;
