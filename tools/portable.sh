@@ -36,7 +36,7 @@ print_upgrades() {
     local file
     while read -r file; do
         echo "IF string_to_array(installed_version, '.')::integer[] < string_to_array('$(basename "$file" .sql)', '.')::integer[] THEN"
-        print_definitions "$file"
+        expand "$file"
         echo 'END IF;'
     done < <(printf '%s\n' upgrades/*.sql | sort -V)
 }

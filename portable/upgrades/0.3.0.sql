@@ -1,14 +1,10 @@
--- The purge no longer has a trigger of its own on Citus, and these functions are gone or have other
--- arguments.
-DO $$
-BEGIN
-    IF EXISTS (SELECT FROM pg_trigger
-               WHERE tgrelid = 'idempotency.key_store'::regclass AND tgname = 'purge_neighbour') THEN
-        DROP TRIGGER purge_neighbour ON idempotency.key_store;
-        DROP FUNCTION idempotency.purge_neighbour();
-    END IF;
-END $$;
+-- The purge no longer has a trigger of its own on Citus.
+IF to_regprocedure('idempotency.purge_neighbour()') IS NOT NULL THEN
+    DROP TRIGGER IF EXISTS purge_neighbour ON idempotency.key_store;
+    DROP FUNCTION idempotency.purge_neighbour();
+END IF;
 
+-- These are gone, or have other arguments.
 DROP FUNCTION IF EXISTS idempotency.calls_purge(), idempotency.is_fired_early(),
     idempotency.purge_batch(regclass, bigint, timestamptz, timestamptz),
     idempotency.purge_table(regclass, bigint, boolean), idempotency.purge_in_passing(regclass),
