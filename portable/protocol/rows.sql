@@ -1,12 +1,7 @@
--- What a row of the key table means. It is as in the C edition, with two additions.
+-- What a row of the key table means. README.md lists the columns that have a second meaning.
 --
 -- A CLAIM is a row whose expires_at is -infinity. It never commits (commit.sql), so only its own
--- transaction sees it. A claim that has taken over an abandoned key keeps what it overwrote in
--- response, for idem_release. One that has nothing to remember but its ttl may have a created_at of
--- -infinity too, which lets idem_finish take a short cut.
---
--- While a key is leased, finished_at is when the transaction lease_xid started. The id alone could
--- be that of another server, from which the row was copied.
+-- transaction sees it.
 
 -- A row of NULLs, which read_row gives for no row, is absent.
 CREATE OR REPLACE FUNCTION idempotency.state_of(stored idempotency.key_store, moment timestamptz)
