@@ -214,8 +214,13 @@ def test_a_session_may_read_from_a_replica(stack, pay, rows):
         def get_bind(self, mapper=None, clause=None):
             return primary if self._flushing or isinstance(clause, Update) else replica
 
-    post = stack.serve(pay, Routing)
-    assert (post().status_code, is_replay(post()), rows()) == (200, True, 1)
+    def view(session):
+        pay(session)
+        return session.scalar(text("SHOW transaction_isolation"))
+
+    # A standby would refuse this level.
+    post = stack.serve(view, Routing, isolation="serializable")
+    assert (post().json(), is_replay(post()), rows()) == ("read committed", True, 1)
 
 
 @pytest.mark.parametrize("stack", ["psycopg2", "asyncpg"], indirect=True)

@@ -13,9 +13,9 @@ from sqlalchemy.orm import Session, SessionTransaction
 from .._errors import sqlstate
 from .._http.guard import READ_ONLY
 from .._http.statements import find_write
-from .connection import OWN, execute, is_idle, isolate
+from .connection import OWN, execute, is_idle
 from .held import HeldSession, currents
-from .sessions import connections_of
+from .sessions import connections_of, isolate_early
 
 
 class _ConnectionLost(Exception):
@@ -80,9 +80,8 @@ def _after_begin(session: Session, begun: SessionTransaction, connection: Connec
     for current in currents.get():
         held = current.held
         if held is None:
-            # Any session of the request may turn out to be the view's.
             if current.options:
-                isolate(connection, current.options)
+                isolate_early(session, connection, current.options)
         elif held.is_holding and held.session is session and begun is not held.root:
             # After a rollback the view may read in order to decline, but the key is no longer held.
             execute(connection, "SET TRANSACTION READ ONLY")

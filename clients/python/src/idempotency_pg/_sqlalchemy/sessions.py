@@ -1,5 +1,6 @@
 """The kinds of session, and the connections that one holds."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import sqlalchemy
@@ -8,7 +9,8 @@ from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 from .._errors import TransactionError
-from .connection import require_transactions
+from .._http.options import Options
+from .connection import isolate, require_transactions
 
 if TYPE_CHECKING:
     # This module needs greenlet, which a synchronous application may lack.
@@ -50,6 +52,17 @@ def join(session: Session) -> Connection:
     connection = session.connection({"bind": bind})
     require_transactions(connection)
     return connection
+
+
+def isolate_early(session: Session, connection: Connection, options: Options) -> None:
+    """Authentication queries before the guard runs, and the level cannot be set after that.
+
+    Any session of the request may turn out to be the view's. A replica is left as it is.
+    """
+    if options.isolation:
+        with suppress(TransactionError):
+            if bind_for_key(session) in (connection, connection.engine):
+                isolate(connection, options)
 
 
 def _join_in_savepoint(session: Session, connection: Connection) -> None:

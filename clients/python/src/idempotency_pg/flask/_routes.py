@@ -7,7 +7,7 @@ from flask import Flask, current_app, has_request_context, request, request_star
 from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session, SessionTransaction
 
-from .._sqlalchemy.connection import isolate
+from .._sqlalchemy.sessions import isolate_early
 
 # The attribute of a guarded view that has its options. Other decorators copy it.
 OPTIONS = "_idempotency_pg"
@@ -37,10 +37,9 @@ def _refuse_misplaced_guard(app: Flask, **_: object) -> None:
 
 
 @event.listens_for(Session, "after_begin", insert=True)
-def _isolate_early(_session: Session, begun: SessionTransaction, connection: Connection) -> None:
-    """Authentication queries before the guard runs, and the level cannot be set after that."""
+def _after_begin(session: Session, begun: SessionTransaction, connection: Connection) -> None:
     if begun.parent is None and has_request_context() and request.method not in SAFE_METHODS:
         view = current_app.view_functions.get(request.endpoint or "")
         method = getattr(getattr(view, "view_class", None), request.method.lower(), None)
         if options := getattr(view, OPTIONS, None) or getattr(method, OPTIONS, None):
-            isolate(connection, options)
+            isolate_early(session, connection, options)
