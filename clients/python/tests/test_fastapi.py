@@ -173,9 +173,9 @@ def test_after_a_rollback_the_view_can_read_but_not_write(app, post, key, rows):
         (lambda session: session.rollback(), "a rollback"),
         (lambda session: session.close(), "close()"),
         (lambda session: (session.rollback(), session.commit()), "begin_nested"),
-        (lambda session: session.connection().commit(), "idem_finish"),
+        (lambda session: session.connection().commit(), "of its own"),
         (lambda session: session.connection().rollback(), "of its own"),
-        (lambda session: session.get_transaction().commit(), "idem_finish"),
+        (lambda session: session.get_transaction().commit(), "of its own"),
     ],
 )
 @pytest.mark.edition

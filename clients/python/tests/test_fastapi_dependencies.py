@@ -71,8 +71,10 @@ def untyped(order: Order, service=Depends(untyped_service)) -> Order:  # noqa: B
     return service.pay(order)
 
 
-@pytest.mark.oldest
-@pytest.mark.parametrize("path", ["/direct", "/classes", "/untyped"])
+# The oldest FastAPI cannot read such annotations in a class, with or without the guard.
+@pytest.mark.parametrize(
+    "path", [pytest.param("/direct", marks=pytest.mark.oldest), "/classes", "/untyped"]
+)
 def test_the_work_commits_with_the_key(key, rows, path):
     client = TestClient(app, headers={"Idempotency-Key": key}, raise_server_exceptions=False)
     assert (client.post(path, json={"mark": key, "fail": True}).status_code, rows()) == (500, 0)

@@ -142,8 +142,9 @@ def test_an_isolation_level_that_comes_too_late_is_refused(stack, pay, rows, cap
     assert "already begun as read committed" in caplog.text
 
 
+@pytest.mark.oldest
 @every_driver
-def test_an_autocommit_engine_is_refused(stack, pay, rows, caplog):
+def test_an_autocommit_engine_is_refused(stack, pay, key, rows, caplog):
     engine = stack.engine(isolation_level="AUTOCOMMIT")
     post = stack.serve(pay, lambda: Session(engine), required=False)
     assert refusal(post()) == (500, "failed")
@@ -153,6 +154,7 @@ def test_an_autocommit_engine_is_refused(stack, pay, rows, caplog):
 
     engine = engine.execution_options(isolation_level="READ COMMITTED")
     assert (post().status_code, rows()) == (200, 1)
+    assert (post(headers={"Idempotency-Key": key}).status_code, rows()) == (200, 2)
 
 
 @pytest.mark.edition

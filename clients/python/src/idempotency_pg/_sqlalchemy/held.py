@@ -19,7 +19,7 @@ from .._http.options import Options
 from .._http.strays import Strays
 from .._http.watch import Watch
 from .connection import fetch_quickly, has_written, is_aborted, is_idle, require_isolation
-from .sessions import bind_for_key, connections_of, has_commit_hooks, join
+from .sessions import bind_for_key, commit_hooks, connections_of, join
 
 
 class Current:
@@ -96,22 +96,16 @@ class HeldSession:
             members["get_bind"] = partial(
                 _get_bind_unless_late, self.session, self.session.get_bind
             )
-        # With a key, the server itself refuses a commit through the connection.
-        if not has_key:
-            event.listen(self.connection, "commit", self._refuse_commit)
 
     def release(self) -> None:
         if self.is_holding:
             members = vars(self.session)
             del members["commit"], members["begin"]
             members.update(self._replaced)
-            if not self._has_key:
-                event.remove(self.connection, "commit", self._refuse_commit)
             self.is_holding, self._was_released = False, True
 
     @contextmanager
     def holding(self, has_key: bool = True) -> Iterator[None]:
-        """`has_key` is false for a lease too, where the server would accept an early commit."""
         current = Current()
         current.held = self
         self.hold(has_key)
@@ -199,16 +193,9 @@ class HeldSession:
             self.is_open
             and isinstance(self._bind, Engine)
             and not (session.twophase or session.in_nested_transaction() or self.needs_flush())
-            and not has_commit_hooks(session, self.connection)
+            and commit_hooks(session, self.connection) == [refuse_commit]
             and not self.connection.in_nested_transaction()
         )
-
-    def _refuse_commit(self, _connection: object) -> None:
-        if isinstance(self._bind, Engine):
-            # SQLAlchemy takes a transaction whose commit has raised to be over.
-            self.connection.connection.rollback()
-        self.watch.ended = True
-        self.watch.require_not_ended()
 
     def _commit_held(self) -> None:
         if self.session.get_transaction() is not self.root:
@@ -226,6 +213,17 @@ class HeldSession:
         if not nested:
             self.begin_blocks.append(savepoint)
         return savepoint
+
+
+@event.listens_for(Engine, "commit")
+def refuse_commit(connection: Connection) -> None:
+    for current in currents.get():
+        held = current.held
+        if held and held.is_holding and connection is held.connection:
+            # SQLAlchemy takes a transaction whose commit has raised to be over.
+            connection.connection.rollback()
+            held.watch.ended = True
+            held.watch.require_not_ended()
 
 
 def _get_bind_unless_late(

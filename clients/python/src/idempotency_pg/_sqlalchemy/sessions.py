@@ -81,8 +81,8 @@ def connections_of(transaction: SessionTransaction) -> dict[Connection, bool]:
     return {connection: commits for connection, _, commits, _ in transaction._connections.values()}
 
 
-def has_commit_hooks(session: Session, connection: Connection) -> bool:
-    return bool(session.dispatch.before_commit or connection.dispatch.commit)
+def commit_hooks(session: Session, connection: Connection) -> list[object]:
+    return [*session.dispatch.before_commit, *connection.dispatch.commit]
 
 
 def _check_private_members() -> None:
@@ -90,7 +90,8 @@ def _check_private_members() -> None:
     try:
         with Session() as session:
             connections_of(session.begin())
-            has_commit_hooks(session, cast(Connection, Connection))
+            list(session.dispatch.before_commit)
+            _ = cast(Connection, Connection).dispatch.commit
     except AttributeError as error:
         raise ImportError(
             f"This idempotency-pg does not work with SQLAlchemy {sqlalchemy.__version__}."
