@@ -1,64 +1,41 @@
-// The work itself. Nothing here knows about keys or retries.
-import { type Handler, type Input, Problem, problemResponse } from "idempotency-pg/express";
-import type pg from "pg";
+// The work itself. Nothing here knows about retries.
+import type { RouteHandler } from "idempotency-pg";
+import { type Handler, Problem, problemResponse } from "idempotency-pg/express";
+import { chargeCard } from "./provider.ts";
 
-export const pay: Handler = async (db, input) => {
-  const { amount, description } = readPayment(input);
-  const debit = await db.query(
-    "UPDATE accounts SET balance = balance - $2 WHERE name = $1 AND balance >= $2",
-    [input.scope, amount],
-  );
-  if (debit.rowCount === 0) return problemResponse(402, "The balance is too low.");
+/** It uses neither `req` nor `res`, so the job can run it when the client is gone. */
+export const pay: RouteHandler = async (lease, { json, scope }) => {
+  const { amount, description } = readPayment(json);
+  const charge = await lease.step("charge", (idempotencyKey) => chargeCard(amount, idempotencyKey));
+  if (charge === null) return problemResponse(402, "The card was declined.");
 
-  const { rows } = await db.query<{ id: string }>(
-    "INSERT INTO payments (account, amount, description) VALUES ($1, $2, $3) RETURNING id",
-    [input.scope, amount, JSON.stringify(description)],
-  );
-  const { id } = rows[0]!;
-  return Response.json({ id, amount, description }, { status: 201 });
+  return lease.finish(async (db) => {
+    const { rows } = await db.query<{ id: string }>(
+      "INSERT INTO payments (account, amount, description, charge) VALUES ($1, $2, $3, $4) RETURNING id",
+      [scope, amount, JSON.stringify(description), charge],
+    );
+    return Response.json({ id: rows[0]!.id, amount, description, charge }, { status: 201 });
+  });
 };
 
-export const refund: Handler = async (db, input) => {
-  const id = await findPayment(db, input);
-  const credit = await db.query(
-    `WITH payment AS (UPDATE payments SET refunded = true WHERE id = $1 AND NOT refunded RETURNING *)
-     UPDATE accounts SET balance = balance + amount FROM payment WHERE name = account`,
-    [id],
-  );
-  if (credit.rowCount === 0) return problemResponse(409, "The payment is already refunded.");
-  return new Response(null, { status: 204 });
-};
-
-export const attachReceipt: Handler = async (db, input) => {
-  const { rows } = await db.query(
-    "INSERT INTO receipts (payment, content) VALUES ($1, $2) RETURNING id, length(content) AS bytes",
-    [await findPayment(db, input), input.body],
-  );
-  return Response.json(rows[0], { status: 201 });
-};
-
-async function findPayment(db: pg.ClientBase, { req, scope }: Input): Promise<string> {
+/** All its work is in the database, so it needs no lease. */
+export const attachReceipt: Handler = async (db, { req, scope, body }) => {
   const id = String(req.params.id);
-  const query = "SELECT FROM payments WHERE id = $1 AND account = $2";
-  if (/^\d{1,18}$/.test(id) && (await db.query(query, [id, scope])).rowCount === 1) return id;
-  throw new Problem(404, "There is no such payment.");
-}
+  const { rows: [receipt] } = await db.query<object>(
+    `INSERT INTO receipts (payment, content) SELECT id, $3 FROM payments WHERE id = $1 AND account = $2
+     RETURNING id, length(content) AS bytes`,
+    [/^\d{1,18}$/.test(id) ? id : null, scope, body],
+  );
+  if (!receipt) throw new Problem(404, "There is no such payment.");
+  return Response.json(receipt, { status: 201 });
+};
 
-// These refusals are thrown, not returned, so the client may correct the request and keep its key.
-function readPayment(input: Input): { amount: number; description: string } {
-  const { amount, description = "" } = readFields(input);
+export function readPayment(json: unknown): { amount: number; description: string } {
+  if (json === undefined) throw new Problem(415, "Send a body of the type application/json.");
+  const { amount, description = "" } = (json ?? {}) as { amount?: unknown; description?: unknown };
   if (typeof amount !== "number" || !Number.isSafeInteger(amount) || amount <= 0) {
     throw new Problem(400, "The amount must be a whole number of cents, from 1 to 2^53 - 1.");
   }
   if (typeof description !== "string") throw new Problem(400, "The description must be a string.");
   return { amount, description };
-}
-
-function readFields({ req, body, json }: Input): { amount?: unknown; description?: unknown } {
-  if (json !== undefined || body.length === 0) return json ?? {};
-  if (!req.is("urlencoded")) {
-    throw new Problem(415, "Send application/json or application/x-www-form-urlencoded.");
-  }
-  const form = Object.fromEntries(new URLSearchParams(body.toString()));
-  return { ...form, amount: /^\d+$/.test(form.amount ?? "") ? Number(form.amount) : undefined };
 }

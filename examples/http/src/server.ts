@@ -1,10 +1,11 @@
-// The service. It reads PORT, KEY_TTL, REDIS and the PG* variables of libpq.
+// The service. It reads PORT, KEY_TTL, LEASE_SECONDS, REDIS and the PG* variables of libpq.
 import type { AddressInfo } from "node:net";
 import express from "express";
-import { guard, type Options, Problem, sendProblem } from "idempotency-pg/express";
+import { completeAbandoned } from "idempotency-pg";
+import { guard, keepBody, type Options, Problem, sendProblem } from "idempotency-pg/express";
 import { redisCache } from "idempotency-pg/redis";
 import pg from "pg";
-import { attachReceipt, pay, refund } from "./payments.ts";
+import { attachReceipt, pay, readPayment } from "./payments.ts";
 
 const pool = new pg.Pool({ connectionTimeoutMillis: 30_000 });
 pool.on("error", (error) => console.error(`PostgreSQL: ${error.message}`));
@@ -20,6 +21,13 @@ const authenticate: express.RequestHandler = async (req, res, next) => {
   next();
 };
 
+// A lease keeps its request even after a refusal. So we refuse before the guard, and the client can
+// correct its request and keep its key.
+const validate: express.RequestHandler = (req, _res, next) => {
+  readPayment(req.body);
+  next();
+};
+
 const options: Options = {
   pool,
   scope: (_req, res) => res.locals.user as string,
@@ -27,17 +35,22 @@ const options: Options = {
   cache: process.env.REDIS ? redisCache(process.env.REDIS) : undefined,
 };
 
+const leaseSeconds = Number(process.env.LEASE_SECONDS ?? 30);
+const payment = { kind: "payment", lease: `${leaseSeconds} seconds` };
+
+// Completes the payments whose service died and whose client never came back.
+setInterval(() => void completeAbandoned(pool, payment, pay).catch(console.error), leaseSeconds * 1000);
+
 const app = express().disable("x-powered-by");
-app.use(authenticate);
-app.post("/payments", guard(pay, options));
-app.post("/payments/:id/refund", guard(refund, options));
+app.use(keepBody(), authenticate);
+app.post("/payments", express.json(), validate, guard.leased(pay, { ...options, ...payment }));
 app.post("/payments/:id/receipts", guard(attachReceipt, options));
 app.get("/payments", async (_req, res) => {
   const { rows } = await pool.query<{ amount: string }>(
-    "SELECT id, amount, description, refunded FROM payments WHERE account = $1 ORDER BY id DESC LIMIT 100",
+    "SELECT id, amount, description, charge FROM payments WHERE account = $1 ORDER BY id DESC LIMIT 100",
     [res.locals.user],
   );
-  res.json(rows.map((payment) => ({ ...payment, amount: Number(payment.amount) })));
+  res.json(rows.map((row) => ({ ...row, amount: Number(row.amount) })));
 });
 app.use(() => {
   throw new Problem(404, "There is no such route.");

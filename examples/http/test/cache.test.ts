@@ -1,4 +1,4 @@
-// What is particular to Redis. The other suites run with it too.
+// What is particular to Redis. The chaos test runs with it too.
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { assertFirst, assertMismatch, assertReplay, type Reply, until } from "../../../clients/suite/src/http.ts";

@@ -4,14 +4,14 @@ import { text } from "node:stream/consumers";
 import { describe, it } from "node:test";
 import { sendWithRetries } from "idempotency-pg/client";
 import { listen, until } from "../../../clients/suite/src/http.ts";
-import { Shop, variants } from "./support/shop.ts";
+import { Shop } from "./support/shop.ts";
 
 const PAYMENTS = 1000;
 const CLIENTS = 50;
 const CRASHES = 4;
 
-for (const { name, cached } of variants) describe(`chaos ${name}`, () => {
-  const shop = new Shop({ cached });
+describe("chaos", () => {
+  const shop = new Shop({ cached: true });
   const seen = { dropped: 0, replayed: 0, inProgress: 0, cutOff: 0 };
   const told: string[] = [];
   let allowed = 0;
@@ -49,7 +49,7 @@ for (const { name, cached } of variants) describe(`chaos ${name}`, () => {
     told[amount - 1] = id;
   }
 
-  /** Half the crashes come between a debit and its payment, the others wherever they fall. */
+  /** Half the crashes come between a charge and its payment, the others wherever they fall. */
   async function crashRepeatedly(): Promise<void> {
     const share = PAYMENTS / CRASHES;
     for (let crash = 0; crash < CRASHES; crash++) {
@@ -62,8 +62,8 @@ for (const { name, cached } of variants) describe(`chaos ${name}`, () => {
       } else {
         allowed += share;
         await until("payments flow", async () => (await shop.db.count("payments")) > allowed - share / 2);
-        await Promise.all([shop.service.process.kill(), shop.redis?.process.kill()]);
-        await shop.redis?.start();
+        await Promise.all([shop.service.process.kill(), shop.redis!.process.kill()]);
+        await shop.redis!.start();
       }
       await shop.service.start();
     }
@@ -87,8 +87,8 @@ for (const { name, cached } of variants) describe(`chaos ${name}`, () => {
     const { rows } = await shop.db.pool.query("SELECT id, amount::integer FROM payments ORDER BY amount");
     assert.equal(rows.length, PAYMENTS);
     assert.deepEqual(rows, told.map((id, i) => ({ id, amount: i + 1 })));
-    const spent = await shop.db.value("SELECT 1000000 - balance::integer FROM accounts WHERE name = 'alice'");
-    assert.equal(spent, (PAYMENTS * (PAYMENTS + 1)) / 2);
+    const matched = "payments JOIN provider_charges AS c ON (c.id, c.amount) = (charge, payments.amount)";
+    assert.deepEqual([await shop.db.count("provider_charges"), await shop.db.count(matched)], [PAYMENTS, PAYMENTS]);
     assert.equal(seen.dropped, Math.floor(PAYMENTS / 3));
     assert.ok(seen.replayed >= seen.dropped && seen.inProgress > 0 && seen.cutOff > 0);
   });

@@ -61,6 +61,38 @@ describe("the service", () => {
     assert.deepEqual(await db.value("SELECT array_agg(content) FROM receipts"), [receipt.body]);
   });
 
+  async function receiptFor(key: string): Promise<Call> {
+    return { key, path: `/payments/${String(json(await shop.call({ key: `for-${key}` })).id)}/receipts` };
+  }
+
+  it("stores nothing of either route when its commit fails", async () => {
+    for (const [table, request] of Object.entries({ payments: { key: "deferred-1" }, receipts: await receiptFor("deferred-2") })) {
+      const before = await db.count(table);
+      await db.pool.query(`
+        CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'secret'; END $$;
+        CREATE CONSTRAINT TRIGGER fail AFTER INSERT ON ${table} INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()`);
+      assertProblem(await shop.call(request), 500, /^The request failed\. Retry it with the same key\.$/);
+      assert.equal(await db.count(table), before);
+      await db.pool.query("DROP FUNCTION fail CASCADE");
+      // The job may have the payment at this moment.
+      await until("a retry succeeds", async () => (await shop.call(request)).status === 201);
+      assert.equal(await db.count(table), before + 1);
+    }
+  });
+
+  it("frees a receipt's key after a crash, even if its connection is waiting for a lock", async () => {
+    const request = await receiptFor("crash");
+    const before = await db.count("receipts");
+    await db.whileStalled(async (untilOneStalls) => {
+      const lost = assert.rejects(shop.call(request), { code: "ECONNRESET" });
+      await untilOneStalls();
+      await shop.service.process.kill();
+      await Promise.all([lost, shop.service.start(), db.untilKeyIs("absent", "crash")]);
+    }, "receipts");
+    assertFirst(await shop.call(request));
+    assert.equal(await db.count("receipts"), before + 1);
+  });
+
   const interruptions: Record<string, [amount: number, interrupt: (pending: Promise<Reply>) => Promise<unknown>]> = {
     "a crash": [12, (pending) => Promise.all([
       assert.rejects(pending, { code: "ECONNRESET" }),

@@ -29,12 +29,12 @@ export class Database {
     return until(`${key} is ${outcome}`, () => this.value<boolean>(query, outcome, key));
   }
 
-  /** Payments that start meanwhile stop halfway, between the debit and the insert. */
-  async whileStalled<T>(action: (untilOneStalls: () => Promise<void>) => Promise<T>): Promise<T> {
-    const waiters = `pg_locks WHERE NOT granted AND relation = 'payments'::regclass
+  /** Payments that start meanwhile stop halfway, between the charge and the insert. */
+  async whileStalled<T>(action: (untilOneStalls: () => Promise<void>) => Promise<T>, table = "payments"): Promise<T> {
+    const waiters = `pg_locks WHERE NOT granted AND relation = '${table}'::regclass
                      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`;
     const blocker = await this.pool.connect();
-    await blocker.query("BEGIN; LOCK payments IN SHARE MODE");
+    await blocker.query(`BEGIN; LOCK ${table} IN SHARE MODE`);
     try {
       return await action(() => until("a payment stalls", async () => (await this.count(waiters)) > 0));
     } finally {

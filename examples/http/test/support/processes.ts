@@ -52,7 +52,7 @@ export class Service {
   constructor(private readonly env: NodeJS.ProcessEnv) {}
 
   async start(): Promise<this> {
-    const env = { PGUSER: "payments_service", PORT: "0", KEY_TTL: undefined, REDIS: "", ...this.env };
+    const env = { PGUSER: "payments_service", PORT: "0", KEY_TTL: undefined, LEASE_SECONDS: "2", REDIS: "", ...this.env };
     this.process = new Process(process.execPath, ["--import", "tsx", fileURLToPath(new URL("../../src/server.ts", import.meta.url))], env);
     this.url = (await this.process.printed(/listening on (\S+)\n/))[1]!;
     return this;

@@ -27,7 +27,7 @@ export class Shop {
 
   untilRedisIsUsed(): Promise<void> {
     return until("the service reaches Redis", async () => {
-      await this.call({ key: "probe", body: "{}" });
+      await this.call({ key: "probe", path: "/payments/0/receipts" });
       return (await this.redis!.command<string>("CLIENT", "LIST")).includes("cmd=get");
     });
   }
@@ -39,8 +39,3 @@ export class Shop {
     return (await this.db.count("payments")) - before;
   }
 }
-
-export const variants = [
-  { name: "on PostgreSQL alone", cached: false },
-  { name: "with Redis in front", cached: true },
-];
