@@ -9,7 +9,7 @@ import * as onExpress from "idempotency-pg/express";
 import * as onFastify from "idempotency-pg/fastify";
 import { guard } from "idempotency-pg/fetch";
 import type pg from "pg";
-import { assertFirst, assertReplay, call, listen } from "../../suite/src/http.ts";
+import { assertFirst, assertReplay, call, listen, until } from "../../suite/src/http.ts";
 import { testDatabase } from "./support/database.ts";
 import { type Driver, driverNames, drivers } from "./support/drivers.ts";
 
@@ -84,6 +84,22 @@ describe("a leased route", () => {
       assert.equal(await db.rows(scope), rows);
     });
   }
+
+  it("answers 409 to a former owner, whatever its handler makes of the loss", async () => {
+    const { send, state, complete } = route(async (lease) => {
+      await until("the lease runs out", async () => (await state()).status === "abandoned");
+      await complete(created);
+      return lease.step("a", () => 1).then(never, declined);
+    }, { lease: "1ms", renewForMs: 0 });
+    assert.deepEqual([(await send()).status, (await send()).status], [409, 201]);
+  });
+
+  it("refuses a write outside the steps and the finish, if it is told to", async () => {
+    const stray: RouteHandler = (_lease, { scope }) => pool.query("INSERT INTO work (mark) VALUES ($1)", [scope]).then(created, created);
+    const { scope, send, errors } = route(stray, { otherConnections: "refuse" });
+    assert.deepEqual([(await send()).status, await db.rows(scope)], [500, 0]);
+    assert.match(String(errors), /outside its steps and its finish/);
+  });
 
   it("stores no request without a kind", async () => {
     const { scope, send } = route((lease) => lease.step("a", () => 1).then(() => new Response(null, { status: 503 })), { kind: undefined });

@@ -83,7 +83,7 @@ class RouteAttempt<Db> {
       attempt: held.attempt,
       target: handler.target,
       step: (name, call, writes) => held.step(name, call, writes) as never,
-      finish: (writes) => (this.finishing = this.finish(writes)) as never,
+      finish: (writes) => (this.finishing = this.finish(writes)),
     };
     // A finish that was not awaited still decides the answer.
     const returned = await withoutTransaction(this.options, () => handler.run(lease).finally(() => this.finishing?.catch(() => {})));
