@@ -17,30 +17,31 @@ export interface Driver {
   guardedRoute(): RequestHandler;
 }
 
-const INSERT = `INSERT INTO payments (account, amount) VALUES ($1, $2)
+export const INSERT = `INSERT INTO payments (account, amount) VALUES ($1, $2)
                 RETURNING id::integer AS payment_id, 'completed' AS status`;
 
-const scope = (): string => "shop";
+export const scope = (): string => "shop";
 
 function handlerOf<Db>(pay: (db: Db, order: Order) => Promise<Payment>): Handler<Db> {
   return async (db, { json, res }) => res.status(201).json(await pay(db, json as Order));
 }
 
+export async function payOnPg(db: pg.ClientBase, { account, amount }: Order): Promise<Payment> {
+  return (await db.query<Payment>({ name: "pay", text: INSERT, values: [account, amount] })).rows[0]!;
+}
+
 function nodePostgres(): Driver {
   const pool = new pg.Pool({ max: CONNECTIONS, idleTimeoutMillis: 0 });
-  const pay = async (db: pg.ClientBase, { account, amount }: Order): Promise<Payment> =>
-    (await db.query<Payment>({ name: "pay", text: INSERT, values: [account, amount] })).rows[0]!;
-
   return {
     async payInTransaction(order) {
       const db = await pool.connect();
       await db.query("BEGIN");
-      const payment = await pay(db, order);
+      const payment = await payOnPg(db, order);
       await db.query("COMMIT");
       db.release();
       return payment;
     },
-    guardedRoute: () => guard(handlerOf(pay), { pool, scope }),
+    guardedRoute: () => guard(handlerOf(payOnPg), { pool, scope }),
   };
 }
 

@@ -1,4 +1,5 @@
 // An Express route whose database is 1 ms away: plain, under our guard, and under a published middleware.
+// Then a route that calls a provider, beside DBOS.
 import { fileURLToPath } from "node:url";
 import { startRedis, startServer, stopChildren } from "../children.ts";
 import { withDatabase } from "../database.ts";
@@ -12,6 +13,8 @@ export const title = "Over HTTP";
 const STACKS = ["node-postgres", "postgres.js"];
 const STORES = ["postgres store", "redis store"];
 const CONTENDERS = ["plain", "idem", ...STORES];
+
+const PROVIDER_STACK = "provider call";
 
 /** The driver that most applications have. */
 const HEADLINE_STACK = "node-postgres";
@@ -32,6 +35,14 @@ export function run({ http: size }: Sizes): Promise<Report> {
     );
     const results = await compare(db, services, [database, redis], size);
     const delay = await measureDelay(db, database, size.countedRequests);
+    await stopChildren();
+
+    // Only now, because DBOS polls its database, which would count among the others' round trips.
+    const proxy = await startDatabaseProxy();
+    const providerServices = await Promise.all(
+      ["plain", "idem", "dbos"].map((contender) => startService(PROVIDER_STACK, contender, databaseVariables(proxy))),
+    );
+    results.push(...(await compare(db, providerServices, [proxy], size)));
     await stopChildren();
 
     const idemOver = (stack: string, peer: string): number[] => rateOver(results, stack, "idem", peer);
@@ -60,7 +71,15 @@ export function run({ http: size }: Sizes): Promise<Report> {
 
     return {
       tables: [toTable(results)],
-      figures: [...STACKS.flatMap(figuresOf), { name: "What the proxy adds to a round trip, ms", series: delay }],
+      figures: [
+        ...STACKS.flatMap(figuresOf),
+        {
+          name: `New requests a second, idem over dbos, ${PROVIDER_STACK}`,
+          series: idemOver(PROVIDER_STACK, "dbos"),
+          target: ["at least", 2],
+        },
+        { name: "What the proxy adds to a round trip, ms", series: delay },
+      ],
       headlines: {
         httpOverPostgresStore: idemOver(HEADLINE_STACK, "postgres store"),
         httpOverRedisStore: idemOver(HEADLINE_STACK, "redis store"),
