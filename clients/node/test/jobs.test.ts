@@ -10,7 +10,7 @@ import { joining } from "idempotency-pg/joining";
 import pg from "pg";
 import { until } from "../../suite/src/http.ts";
 import { editions, testDatabase } from "./support/database.ts";
-import { warningsDuring } from "./support/warnings.ts";
+import { warningsOf } from "./support/warnings.ts";
 
 type Work = (lease: Lease<pg.ClientBase>) => unknown;
 
@@ -247,7 +247,7 @@ for (const edition of editions) describe(`jobs on the ${edition} edition`, () =>
   if (edition === "C") {
     it("warns of leased inside a guarded transaction, and of an unknown option", async () => {
       const { name, options } = job();
-      const warnings = await warningsDuring(() => once(pool, { ...name, tll: "1h" } as typeof name, async () => {
+      const warnings = await warningsOf(() => once(pool, { ...name, tll: "1h" } as typeof name, async () => {
         await assert.rejects(leased(pool, options, never), { name: "InProgress", message: /guard\.leased/ });
       }));
       assert.match(warnings, /"tll" is unknown.*\n.*inside a guarded transaction.*guard\.leased/);

@@ -11,7 +11,7 @@ import { guard } from "idempotency-pg/fetch";
 import type pg from "pg";
 import { assertFirst, assertReplay, call, listen, until } from "../../suite/src/http.ts";
 import { testDatabase } from "./support/database.ts";
-import { type Driver, driverNames, drivers } from "./support/drivers.ts";
+import { type Driver, driverNames, drivers, pgPool } from "./support/drivers.ts";
 
 const created = (): Response => Response.json({}, { status: 201 });
 const declined = (): Response => new Response(null, { status: 402 });
@@ -99,6 +99,27 @@ describe("a leased route", () => {
     const { scope, send, errors } = route(stray, { otherConnections: "refuse" });
     assert.deepEqual([(await send()).status, await db.rows(scope)], [500, 0]);
     assert.match(String(errors), /outside its steps and its finish/);
+  });
+
+  it("lets duplicates wait without the connection that the first attempt needs, and no longer than they may", async (t) => {
+    const single = pgPool({ ...db.address, max: 1 });
+    t.after(() => single.end());
+    const inProgress = (): Promise<number> => db.value("SELECT in_progress::integer FROM idem_stats()");
+    let duplicates!: Promise<Response[]>;
+    const { scope, send } = route(async (lease) => {
+      assert.equal((await route(never, { pool: single, scope: () => scope, wait: "30ms" }).send()).status, 409);
+      const asked = await inProgress();
+      duplicates = Promise.all([send(), send()]);
+      await until("they have asked", async () => (await inProgress()) >= asked + 2);
+      return lease.finish(created);
+    }, { pool: single, wait: "1h", timeoutMs: 180_000 });
+    assert.equal((await send()).status, 201);
+    assert.deepEqual((await duplicates).map(({ headers }) => headers.get("Idempotent-Replayed")), ["true", "true"]);
+  });
+
+  it("refuses a body that is nested too deeply to be saved", async () => {
+    const headers = { "Idempotency-Key": "k", "Content-Type": "application/json" };
+    assert.equal((await route(never).send({ headers, body: "[".repeat(50_000) + "]".repeat(50_000) })).status, 400);
   });
 
   it("stores no request without a kind", async () => {

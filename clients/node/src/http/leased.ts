@@ -10,6 +10,7 @@ import type { SavedRequest, Work } from "../lease/progress.ts";
 import { type Answer, isFinal } from "./answer.ts";
 import { claimed, replayOf } from "./claim.ts";
 import { Guard, type GuardOptions, type Handling, type Outcome, type Runner, Thrown } from "./core.ts";
+import { refusal } from "./problem.ts";
 import { redirectOf } from "./redirect.ts";
 
 export type { LeaseSettings };
@@ -48,7 +49,11 @@ function underLease<Db>(database: Database<Db>, given: GuardOptions<Db> & LeaseS
 }
 
 function savedRequest({ method, target, contentType, input }: Handling<never>): SavedRequest {
-  return { method, target, type: contentType, body: input.body.toString("base64"), json: toJson(input.json) ?? undefined };
+  try {
+    return { method, target, type: contentType, body: input.body.toString("base64"), json: toJson(input.json) ?? undefined };
+  } catch (error) {
+    throw error instanceof RangeError ? refusal("body-invalid", "The body is nested too deeply.") : error;
+  }
 }
 
 /** Runs the handler, and then either has stored its answer or releases the lease. */

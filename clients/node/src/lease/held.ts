@@ -1,5 +1,6 @@
 // A lease that this process owns. It borrows a connection only for the moment of each commit.
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Database, Row, Statement } from "../database/connection.ts";
 import { insideTransaction } from "../database/context.ts";
 import { type Claim, idemCheckpoint, idemFinish, idemRelease, type Name } from "../database/statements.ts";
@@ -25,10 +26,20 @@ export function runAlone<Db>(database: Database<Db>, options: TransactionOptions
   return transact(database, options, async (transaction) => (await transaction.alone(statement))!);
 }
 
-/** Commits a lease if the key is free. `work` is stored with it if it has a kind. */
-export function begin<Db>(database: Database<Db>, options: HeldOptions, claim: Claim, work: Work): Promise<Row> {
+/**
+ * Commits a lease if the key is free. `work` is stored with it if it has a kind. A duplicate waits here
+ * and not in the database, where a few would hold the connections that the owner needs to finish.
+ */
+export async function begin<Db>(database: Database<Db>, options: HeldOptions, claim: Claim, work: Work): Promise<Row> {
   const first = work.kind === undefined ? null : progressJson({ ...work, steps: {} });
-  return runAlone(database, options, beginLease({ ...claim, lease: options.lease }, first));
+  const statement = beginLease({ ...claim, lease: options.lease }, first);
+  const start = performance.now();
+  for (let pauseMs = 10; ; pauseMs = Math.min(2 * pauseMs, 250)) {
+    const row = await runAlone(database, options, statement);
+    const leftMs = start + Number(row.wait) - performance.now();
+    if (row.outcome !== "in_progress" || leftMs <= 0) return row;
+    await sleep(Math.min(pauseMs, leftMs));
+  }
 }
 
 export class HeldLease<Db> {

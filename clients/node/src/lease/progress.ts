@@ -1,5 +1,5 @@
 // What a lease keeps in its key's checkpoint. The Python package reads and writes the same format,
-// and unfinished keys outlive a release, so it never changes. docs/http.md describes it.
+// and unfinished keys outlive a release, so it never changes. docs/format.md describes it.
 import { createHash } from "node:crypto";
 import { fromJson, toJson } from "./json.ts";
 

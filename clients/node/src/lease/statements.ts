@@ -6,24 +6,26 @@ import { MARK } from "./progress.ts";
 const RESULT = `outcome, response::text, response_status::text AS status, encode(response_body, 'base64') AS body,
   floor(extract(epoch FROM expires_at) * 1000)::text AS expires, attempt::text, token::text, checkpoint::text`;
 
-const lengthOf = (lease: string): string => `(extract(epoch FROM ${lease}::text::interval) * 1000)::text AS length`;
+const inMs = (interval: string): string => `(extract(epoch FROM ${interval}::text::interval) * 1000)::text`;
 
-/** One statement stores the lease and its first checkpoint, so that no crash can part them. */
+/**
+ * One statement stores the lease and its first checkpoint, so that no crash can part them. It does not
+ * wait, but tells for how long the caller may.
+ */
 export function beginLease({ key, scope, request, requestBody, ttl, wait, lease }: Claim, first: string | null): Statement {
   return {
-    text: `SELECT ${RESULT}, ${lengthOf("$6")},
+    text: `SELECT ${RESULT}, ${inMs("$6")} AS length, ${inMs("$5")} AS wait,
       CASE WHEN outcome = 'new' AND checkpoint IS NULL AND $8::text IS NOT NULL
         THEN idem_checkpoint($1::text, $8::text::jsonb, $3::text, NULL, token)::text END AS saved
-      FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::text::interval, $5::text::interval,
-      $6::text::interval, $7::bytea, NULL)`,
+      FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::text::interval,
+      CASE WHEN $5::text IS NOT NULL THEN least($5::text::interval, '0') END, $6::text::interval, $7::bytea, NULL)`,
     values: [key, request, scope, ttl ?? null, wait ?? null, lease ?? null, requestBody ?? null, first],
-    wait,
   };
 }
 
 export function idemRecover({ key, scope }: Name, lease: string): Statement {
   return {
-    text: `SELECT ${RESULT}, ${lengthOf("$3")} FROM idem_recover($1::text, $2::text, $3::text::interval)`,
+    text: `SELECT ${RESULT}, ${inMs("$3")} AS length FROM idem_recover($1::text, $2::text, $3::text::interval)`,
     values: [key, scope, lease],
   };
 }
