@@ -1,8 +1,12 @@
 """What a view can do with SQLAlchemy, on each driver. Flask shares the code under test."""
 
+import os
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from functools import partial
+from tempfile import TemporaryDirectory
 
 import pytest
 from fastapi import Depends, FastAPI, HTTPException
@@ -157,19 +161,30 @@ def test_an_autocommit_engine_is_refused(stack, pay, key, rows, caplog):
     assert (post(headers={"Idempotency-Key": key}).status_code, rows()) == (200, 2)
 
 
+@pytest.fixture(scope="module")
+def standby(django_db_setup):
+    """The folder with the socket of a standby of the tests' server."""
+    user = "nobody" if os.geteuid() == 0 else None
+    run = partial(subprocess.run, user=user, cwd="/", check=True, stdout=subprocess.DEVNULL)
+    with TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        run(["pg_basebackup", "-U", "postgres", "-D", folder, "-R", "-N", "-c", "fast"])
+        run(["pg_ctl", "start", "-D", folder, "-o", f"-k {folder}", "-l", f"{folder}/log"])
+        yield folder
+        run(["pg_ctl", "stop", "-D", folder, "-m", "immediate"])
+
+
 @pytest.mark.edition
 @every_driver
-@pytest.mark.parametrize("has_key", [True, False])
-def test_a_connection_that_cannot_write_is_dropped(stack, pay, rows, has_key):
-    """A standby refuses a write with the same error."""
+@pytest.mark.parametrize(
+    ("has_key", "isolation"), [(True, None), (False, None), (True, "serializable")]
+)
+def test_a_connection_to_a_standby_is_dropped(stack, standby, pay, rows, has_key, isolation):
     engine = stack.engine()
-
-    def demote():
-        with engine.begin() as connection:
-            connection.execute(text("SET default_transaction_read_only = on"))
-
-    stack.run(demote)
-    post = stack.serve(pay, lambda: Session(engine), required=False)
+    hosts = [os.environ["PGHOST"], standby]
+    event.listen(engine, "do_connect", lambda *given: given[-1].update(host=hosts.pop()))
+    post = stack.serve(pay, lambda: Session(engine), required=False, isolation=isolation)
     if not has_key:
         del stack.client.headers["Idempotency-Key"]
     assert (refusal(post()), post().status_code, rows()) == ((503, "unavailable"), 200, 1)

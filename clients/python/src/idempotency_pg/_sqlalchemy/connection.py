@@ -14,6 +14,7 @@ from .._calls import Call, Row
 from .._errors import TransactionError, causes
 from .._http import pipeline
 from .._http.options import Options
+from .._http.standby import is_standby
 
 # The execution option that marks the package's own statements.
 OWN = "idempotency_pg"
@@ -119,7 +120,13 @@ def isolate(connection: Connection, options: Options) -> bool:
     if statement and connection.dialect.driver.startswith(("psycopg", "asyncpg")):
         if _is_autocommit(connection) or not is_idle(connection):
             return False
-        execute(connection, statement)
+        try:
+            execute(connection, statement)
+        except exc.DBAPIError as error:
+            if is_standby(error):
+                connection.invalidate()
+                error.connection_invalidated = True
+            raise
     return True
 
 

@@ -10,8 +10,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.engine.default import DefaultExecutionContext
 from sqlalchemy.orm import Session, SessionTransaction
 
-from .._errors import sqlstate
-from .._http.guard import READ_ONLY
+from .._http.standby import is_standby
 from .._http.statements import find_write
 from .connection import OWN, execute, is_idle
 from .held import HeldSession, currents
@@ -64,8 +63,8 @@ def _after_error(context: ExceptionContext) -> None:
         held = current.held
         if held and context.connection is not held.connection:
             continue
-        if current.options and sqlstate(error) == READ_ONLY and not (held and held.is_undone()):
-            context.is_disconnect = True  # The pool is on a standby, as after a failover.
+        if current.options and is_standby(error) and not (held and held.is_undone()):
+            context.is_disconnect = True  # SQLAlchemy then drops the pool's connections.
         if held:
             held.watch.on_error(error)
             if context.is_disconnect:

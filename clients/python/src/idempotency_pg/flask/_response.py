@@ -25,7 +25,8 @@ def to_answer(response: Response) -> Answer:
 
 
 def to_response(answer: Answer) -> Response:
-    response = _exact(current_app.response_class)(answer.body, answer.status)
+    response_class: Any = current_app.response_class
+    response = _exact(response_class)(answer.body, answer.status)
     del response.headers["Content-Type"]
     response.headers.extend(answer.headers_to_send())
     return response
