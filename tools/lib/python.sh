@@ -30,7 +30,7 @@ find_python() {
 # IDEM_PYTHON_CACHE.
 # shellcheck disable=SC2120
 need_python() {
-    local project=$root/clients/python version=$NEWEST_PYTHON base prefix
+    local project=$root/clients/python version=$NEWEST_PYTHON base lists prefix
     local packages=(--group "$project/pyproject.toml:test")
 
     if [[ ${1-} == oldest ]]; then
@@ -39,8 +39,9 @@ need_python() {
     else
         packages+=(--group "$project/pyproject.toml:tools")
     fi
-    prefix=$python_cache/${1-newest}-$version-$(sed '/^\[tool\./,$d' "$project/pyproject.toml" |
-        cat - "$project/tests/oldest.txt" | cksum | cut -d ' ' -f 1)
+    lists=$(sed -n '/^\[dependency-groups/,/^\[tool/p' "$project/pyproject.toml" |
+        cat - "$project/tests/oldest.txt" | cksum)
+    prefix=$python_cache/${1-newest}-$version-${lists%% *}
     python=$prefix/bin/python
     [[ ! -e $prefix/complete ]] || return 0
 

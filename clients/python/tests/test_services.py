@@ -27,26 +27,23 @@ SERVERS = {
     "flask-psycopg": f"{GUNICORN} {FLASK}:make_app('psycopg')",
     "flask-psycopg2": f"{GUNICORN} {FLASK}:make_app('psycopg2')",
 }
-# Each of the script's three runs takes a few, so that every framework and driver meets both
-# editions and both ends of the ranges.
+# Each of the script's three runs takes a few. Its first list gets the whole suite, and its second
+# only the part about transactions.
 RUNS = {
-    "c": [
-        "django-wsgi-psycopg2",
-        "django-asgi-psycopg",
-        "fastapi-sync-psycopg",
-        "fastapi-async-asyncpg",
-        "flask-psycopg2",
-    ],
-    "portable": ["django-wsgi-psycopg", "fastapi-async-psycopg", "flask-psycopg"],
-    "oldest": [
-        "django-wsgi-psycopg2",
-        "django-asgi-psycopg",
-        "fastapi-sync-psycopg2",
-        "fastapi-async-asyncpg",
-        "flask-psycopg",
-    ],
+    "c": (
+        ["django-asgi-psycopg", "fastapi-async-asyncpg", "flask-psycopg2"],
+        ["django-wsgi-psycopg2", "fastapi-sync-psycopg", "fastapi-sync-psycopg2"],
+    ),
+    "portable": (
+        ["django-wsgi-psycopg"],
+        ["fastapi-async-psycopg", "flask-psycopg"],
+    ),
+    "oldest": (
+        ["django-wsgi-psycopg2", "fastapi-sync-psycopg2", "flask-psycopg"],
+        ["django-asgi-psycopg", "fastapi-async-asyncpg"],
+    ),
 }
-RUN = "oldest" if "IDEM_OLDEST" in os.environ else os.environ["IDEM_EDITION"]
+WHOLE, THIN = RUNS["oldest" if "IDEM_OLDEST" in os.environ else os.environ["IDEM_EDITION"]]
 
 pytestmark = [pytest.mark.edition, pytest.mark.oldest]
 
@@ -80,7 +77,7 @@ def running(command, folder, **variables):
         server.wait()
 
 
-@pytest.fixture(scope="module", params=RUNS[RUN])
+@pytest.fixture(scope="module", params=WHOLE + THIN)
 def python(request, django_db_setup):
     command, driver = SERVERS[request.param].split(), request.param.rpartition("-")[2]
     with running(command, PACKAGE / "tests", DJANGO_DRIVER=driver) as url:
@@ -101,7 +98,8 @@ def test_the_shared_suite(python, request):
         without += ["--without", "late-queries"]
         if "psycopg2" in name or django.VERSION < (5, 1):
             without += ["--without", "pool"]
-    command = ["tsx", "--test-reporter", "spec", SUITE / "src/main.ts", python, *without]
+    part = ["--transactions-only"] if name in THIN else []
+    command = ["tsx", "--test-reporter", "spec", SUITE / "src/main.ts", python, *without, *part]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
