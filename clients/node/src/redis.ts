@@ -8,7 +8,11 @@ const PATIENCE_MS = 100;
 
 type Entry = Omit<Stored, "body"> & { body: string };
 
-/** `address` is a redis:// URL or the path of a socket. */
+/**
+ * `address` is a redis:// URL or the path of a socket.
+ * @example
+ * guard(handler, { pool, scope, cache: redisCache("redis://localhost") });
+ */
 export function redisCache(address: string): ReplayCache & { close(): void } {
   const redis = createClient({
     ...(address.startsWith("/") ? { socket: { path: address, tls: false } } : { url: address }),
@@ -27,14 +31,15 @@ export function redisCache(address: string): ReplayCache & { close(): void } {
   async function set(attempt: Attempt, { headers, status, body, expiresAt }: Stored): Promise<void> {
     const entry: Entry = { headers, status, body: body.toString("base64"), expiresAt };
     // Redis keeps an entry through the whole of its last millisecond.
-    const expiration = { type: "PXAT", value: expiresAt - 1 } as const;
-    await redis.set(entryName(attempt), JSON.stringify(entry), { expiration });
+    // The options of redis.set differ between versions, and each ignores those that it does not know.
+    await redis.sendCommand(["SET", entryName(attempt), JSON.stringify(entry), "PXAT", String(expiresAt - 1)]);
   }
 
   return {
     get: (attempt) => orMiss(get(attempt)),
     set: (attempt, answer) => orMiss(set(attempt, answer)),
-    close: () => redis.destroy(),
+    // Before version 5, destroy was called disconnect.
+    close: () => ("destroy" in redis ? redis.destroy() : void (redis as { disconnect(): Promise<void> }).disconnect().catch(report)),
   };
 }
 

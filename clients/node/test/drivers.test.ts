@@ -14,8 +14,17 @@ const never = (): never => assert.fail("the work ran");
 
 for (const edition of editions) describe(`drivers on the ${edition} edition`, () => {
   const db = testDatabase(edition);
+  before(async () => {
+    await db.addRole("visitor");
+    await db.pool.query(`CREATE TABLE deferred (mark text);
+      GRANT INSERT ON work TO PUBLIC;
+      CREATE FUNCTION note_role() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN INSERT INTO public.work (mark) VALUES (NEW.mark || ' ' || current_user); RETURN NULL; END $$;
+      CREATE CONSTRAINT TRIGGER note_role AFTER INSERT ON deferred INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note_role()`);
+  });
 
-  for (const name of driverNames) describe(name, () => {
+  // The editions differ in nothing that a driver sees.
+  for (const name of edition === "C" ? driverNames : (["pg", "postgres", "prisma"] as const)) describe(name, () => {
     let driver: Driver;
     // With one connection, a test hangs if an earlier one has not given it back.
     before(() => (driver = drivers[name]({ ...db.address, max: 1 })));
@@ -129,6 +138,23 @@ for (const edition of editions) describe(`drivers on the ${edition} edition`, ()
         await lease.finish(write);
       }), LeaseLost);
       assert.equal(await rows(), 1);
+    });
+
+    it("has the isolation level that it is given", async () => {
+      const check = "SELECT fail('P0001') WHERE current_setting('transaction_isolation') <> 'serializable'";
+      await once(driver.source, { ...job().options, isolation: "serializable" }, (tx) => driver.run(tx, check));
+      await assert.rejects(once(driver.source, job().options, (tx) => driver.run(tx, check)));
+      await assert.rejects(once(driver.source, { ...job().options, isolation: "; COMMIT" as never }, never), /isolation must be one of/);
+    });
+
+    it("finishes a lease under the work's own role and search_path, which a deferred trigger sees", async () => {
+      const { mark, options } = job();
+      await leased(driver.source, options, (lease) => lease.finish(async (tx) => {
+        await driver.run(tx, `INSERT INTO deferred VALUES ('${mark}')`);
+        await driver.run(tx, `SET LOCAL ROLE ${db.name}_visitor`);
+        await driver.run(tx, "SET LOCAL search_path = pg_catalog");
+      }));
+      assert.equal(await db.rows(`${mark} ${db.name}_visitor`), 1);
     });
 
     it("installs again, and forgets keys", async () => {

@@ -65,6 +65,12 @@ export function currentWork(): Work | undefined {
   return storage.getStore();
 }
 
+/** For a library above node-postgres. Where a pool can join, only the driver knows whether a query has. */
+export function workThatCannotJoin(): Work | undefined {
+  const work = currentWork();
+  return work?.transaction?.client ? undefined : work;
+}
+
 export function insideTransaction(): boolean {
   const work = currentWork();
   return work?.transaction !== undefined && work.running;

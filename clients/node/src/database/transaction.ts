@@ -25,10 +25,9 @@ const installations = new WeakMap<object, Installation>();
 /** Runs `body`, and rolls back unless it has committed. It never joins a transaction that is under way. */
 export function transact<Db, T>(
   database: Database<Db>,
-  given: TransactionOptions | number | undefined,
+  options: TransactionOptions,
   body: (transaction: Transaction<Db>) => Promise<T>,
 ): Promise<T> {
-  const options = typeof given === "object" ? given : { timeoutMs: given };
   return apart(async () => {
     checkTransactionSettings(options);
     if (!installations.has(database)) {

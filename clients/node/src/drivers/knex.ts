@@ -11,7 +11,11 @@ interface Lender {
   releaseConnection(client: pg.ClientBase): unknown;
 }
 
-/** Hands the guarded work a `trx` like that of `knex.transaction`. */
+/**
+ * Hands the guarded work a `trx` like that of `knex.transaction`.
+ * @example
+ * guard((trx) => createOrder(trx), { database: fromKnex(knex), scope });
+ */
 export function fromKnex(knex: Knex): Database<Knex.Transaction> {
   const lender = knex.client as Lender;
   if (typeof lender?.acquireConnection !== "function" || !lender.driver?.Pool || !lender.driver.Client) {
@@ -22,7 +26,11 @@ export function fromKnex(knex: Knex): Database<Knex.Transaction> {
     async connect() {
       const client = await lender.acquireConnection();
       const connection = pgConnection(client, (broken) => {
-        if (broken) client.__knexDisposed = "its rollback failed, or it was lost";
+        // Knex's pool replaces a connection that has ended, and that mark tells it at once.
+        if (broken) {
+          client.__knexDisposed = "the guard found it unusable";
+          (client as pg.Client).end().catch(() => {});
+        }
         if (!knex.isTransaction) delete client.__knexTxId;
         lender.releaseConnection(client);
       }, knex.isTransaction);

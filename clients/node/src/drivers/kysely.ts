@@ -4,18 +4,27 @@ import {
   SingleConnectionProvider, Transaction, type TransactionBuilder,
 } from "kysely";
 import { type Database, hold, inTurn, type Row, type RowsOf, sqlControl, together } from "../database/connection.ts";
+import { workThatCannotJoin } from "../database/context.ts";
 import type { Gate } from "../database/gate.ts";
+import { wrap } from "./wrap.ts";
 
 /**
  * Hands the guarded work a `trx` like that of `db.transaction()`. Kysely hides its pool, so say
  * whether that has the option `pipeline`.
+ * @example
+ * guard((trx) => createOrder(trx), { database: fromKysely(db), scope });
  */
 export function fromKysely<Schema>(db: Kysely<Schema>, { pipeline = false } = {}): Database<Transaction<Schema>> {
-  const executor = db.getExecutor();
+  // Kysely has no public way to put its transaction object on a connection of ours.
+  const executor = (db as Partial<typeof db>)?.getExecutor?.();
+  if (typeof executor?.withConnectionProvider !== "function") {
+    throw new TypeError("expected a Kysely of a version that has getExecutor(); with any other, use the joining pool");
+  }
   return {
     async connect() {
       const held = await hold<DatabaseConnection>((body) => executor.provideConnection(body));
       const connection = held.value;
+      wrap(connection, "executeQuery", watched);
       const rowsOf: RowsOf = async ({ text, values }) => (await connection.executeQuery<Row>(CompiledQuery.raw(text, values))).rows;
       return {
         borrowed: db.isTransaction,
@@ -30,6 +39,11 @@ export function fromKysely<Schema>(db: Kysely<Schema>, { pipeline = false } = {}
       };
     },
   };
+}
+
+function watched(execute: (args: unknown[]) => unknown, args: unknown[]): unknown {
+  const refusal = workThatCannotJoin()?.onOtherConnection((args[0] as CompiledQuery).sql);
+  return refusal ? Promise.reject(refusal) : execute(args);
 }
 
 function gatedConnection(connection: DatabaseConnection, gate: Gate): DatabaseConnection {

@@ -4,7 +4,10 @@ import type postgres from "postgres";
 import {
   type Connection, type Database, firstRow, heldControl, hold, type Row, sqlControl, type Statement, together,
 } from "../database/connection.ts";
+import { currentWork } from "../database/context.ts";
 import type { Gate } from "../database/gate.ts";
+import { unusable } from "./pg.ts";
+import { wrap } from "./wrap.ts";
 
 type Sql = postgres.TransactionSql;
 type Body = (sql: Sql) => unknown;
@@ -12,12 +15,17 @@ type Body = (sql: Sql) => unknown;
 /** Runs the body in a savepoint, on a `sql` that is already gated. */
 type Savepoint = (body: Body) => Promise<unknown>;
 
-/** Hands the guarded work a `sql` like that of `sql.begin`. */
+/**
+ * Hands the guarded work a `sql` like that of `sql.begin`.
+ * @example
+ * guard((sql) => createOrder(sql), { database: fromPostgres(postgres()), scope });
+ */
 export function fromPostgres<Types extends Record<string, unknown>>(
   sql: postgres.Sql<Types>,
 ): Database<postgres.TransactionSql<Types>> {
-  if (typeof sql?.reserve !== "function") throw new TypeError("expected the result of postgres(), not a transaction");
+  if (typeof sql?.reserve !== "function") throw unusable(sql, "the result of postgres(), of version 3.4 or later, and not a transaction");
   const pool = sql as unknown as postgres.Sql;
+  watch(pool`SELECT 1`);
   // Version 3 does not tell when a reserved connection is lost, and would run later queries on a new one.
   const connect = "batch" in sql ? () => reserve(pool) : () => throughBegin(pool);
   return { connect } as unknown as Database<postgres.TransactionSql<Types>>;
@@ -85,12 +93,29 @@ interface Query {
   strings: string[];
   args: unknown[];
   parts?: Query[];
+  executed: boolean;
   handler: (query: Query) => void;
   reject: (error: unknown) => void;
 }
 
 function isQuery(value: unknown): value is Query {
   return value instanceof Promise && "handler" in value;
+}
+
+const gatedQueries = new WeakSet<object>();
+
+/** Takes a query that has not been sent, to check its members and to see the others of its class. */
+function watch(sample: unknown): void {
+  if (!isQuery(sample) || !["strings", "args", "reject", "executed"].every((name) => name in sample)) {
+    throw new TypeError("this version of postgres.js hides its queries, so the guard cannot keep them in the key's transaction");
+  }
+  wrap(sample, "handle", (handle, args, self) => {
+    const query = self as Query;
+    const refusal = query.executed || gatedQueries.has(query) ? undefined : currentWork()?.onOtherConnection(textOf(query));
+    if (!refusal) return handle(args);
+    query.executed = true;
+    return query.reject(refusal);
+  });
 }
 
 function textOf({ strings, args, parts }: Query): string {
@@ -104,6 +129,7 @@ function textOf({ strings, args, parts }: Query): string {
 function gatedSql(sql: Sql, gate: Gate, savepoint: Savepoint, assertConnected = (): void => {}): Sql {
   function gated(value: unknown): unknown {
     if (!isQuery(value)) return value;
+    gatedQueries.add(value);
     const { handler, reject } = value;
     value.reject = (error) => {
       gate.noteError(error);

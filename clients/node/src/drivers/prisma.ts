@@ -1,6 +1,7 @@
 // Prisma, through its interactive transactions.
 import { type Connection, type Database, heldControl, hold, type Row, type Statement } from "../database/connection.ts";
 import type { Gate } from "../database/gate.ts";
+import { textOf, watchPrisma } from "./prisma-watch.ts";
 
 /** What Prisma leaves out of the client that it passes to a transaction. */
 type TransactionOf<Client> = Omit<Client, "$connect" | "$disconnect" | "$on" | "$use" | "$extends">;
@@ -23,11 +24,16 @@ interface Prisma extends Raw {
 // The guard's timeoutMs takes the place of Prisma's limits of 2 and 5 seconds.
 const NO_LIMIT_MS = 2 ** 31 - 1;
 
-/** Hands the guarded work a `tx` like that of `prisma.$transaction`. */
+/**
+ * Hands the guarded work a `tx` like that of `prisma.$transaction`.
+ * @example
+ * guard((tx) => createOrder(tx), { database: fromPrisma(prisma), scope });
+ */
 export function fromPrisma<Client extends { $extends: unknown; $transaction: unknown }>(
   prisma: Client,
 ): Database<TransactionOf<Client>> {
   if (typeof prisma?.$extends !== "function") throw new TypeError("expected a PrismaClient, not a transaction");
+  watchPrisma(prisma);
   return { connect: () => connect(prisma as unknown as Prisma) as Promise<Connection<TransactionOf<Client>>> };
 }
 
@@ -62,9 +68,4 @@ async function connect(prisma: Prisma): Promise<Connection<unknown>> {
       return held.value;
     },
   };
-}
-
-/** The arguments of $queryRawUnsafe are an array, and those of $queryRaw an object. */
-function textOf(args: unknown): string {
-  return Array.isArray(args) ? String(args[0]) : ((args as { text?: string } | undefined)?.text ?? "");
 }

@@ -28,6 +28,12 @@ export class TestDatabase {
     return this;
   }
 
+  /** A role without any rights, which the owner may become. */
+  async addRole(suffix: string): Promise<string> {
+    await asSuperuser(undefined, `CREATE ROLE ${this.name}_${suffix} LOGIN ROLE ${this.name}`);
+    return `${this.name}_${suffix}`;
+  }
+
   async value<T>(text: string, ...values: unknown[]): Promise<T> {
     return (await this.pool.query<[T]>({ text, values, rowMode: "array" })).rows[0]![0];
   }

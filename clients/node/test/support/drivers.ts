@@ -29,6 +29,8 @@ export interface Address {
 
 export interface Driver<Db = unknown> {
   source: pg.Pool | Database<Db>;
+  /** The application's own client, which is in no transaction. */
+  root: unknown;
   /** Inserts a row into work, and returns its id. */
   write(db: Db, mark: string): PromiseLike<number>;
   run(db: Db, statement: string): PromiseLike<unknown>;
@@ -47,6 +49,7 @@ export function pgPool(address: Address, pipeline = false): pg.Pool {
 function onPg(pool: pg.Pool): Driver {
   return driver<pg.ClientBase>({
     source: pool,
+    root: pool,
     write: async (db, mark) =>
       (await db.query<{ id: number }>("INSERT INTO work (mark) VALUES ($1) RETURNING id", [mark])).rows[0]!.id,
     run: (db, statement) => db.query(statement),
@@ -69,6 +72,7 @@ function postgresJs({ pooled, ...address }: Address, open = postgres): postgres.
 function onPostgres(sql: postgres.Sql): Driver {
   return driver<postgres.TransactionSql>({
     source: fromPostgres(sql),
+    root: sql,
     write: async (db, mark) => (await db<[{ id: number }]>`INSERT INTO work ${db({ mark })} RETURNING id`)[0].id,
     run: (db, statement) => db.unsafe(statement),
     nest: (db, body) => db.savepoint(body),
@@ -83,6 +87,7 @@ function onDrizzle(orm: ReturnType<typeof drizzleOnPg<Record<string, never>, pg.
   const source = fromDrizzle(orm);
   return driver<typeof source extends Database<infer Tx> ? Tx : never>({
     source,
+    root: orm,
     write: async (db, mark) => (await db.insert(work).values({ mark }).returning())[0]!.id,
     run: (db, statement) => db.execute(drizzleSql.raw(statement)),
     nest: (db, body) => db.transaction(body),
@@ -96,6 +101,7 @@ function onKysely(address: Address, pipeline: boolean): Driver {
   const orm = new Kysely<{ work: { id: Generated<number>; mark: string } }>({ dialect: new PostgresDialect({ pool }) });
   return driver({
     source: fromKysely(orm, { pipeline }),
+    root: orm,
     write: async (db, mark) => (await db.insertInto("work").values({ mark }).returning("id").executeTakeFirstOrThrow()).id,
     run: (db, statement) => kyselySql.raw(statement).execute(db),
     nest: (db, body) => db.transaction().execute(body),
@@ -108,6 +114,7 @@ function onKnex({ max, ...connection }: Address): Driver {
   const knex = makeKnex({ client: "pg", connection, pool: { min: 0, max: max ?? 10 }, log: { warn() {} } });
   return driver({
     source: fromKnex(knex),
+    root: knex,
     write: async (db, mark) => (await db<{ id: number; mark: string }>("work").insert({ mark }, ["id"]))[0]!.id,
     run: (db, statement) => db.raw(statement),
     nest: (db, body) => db.transaction(body),
@@ -120,6 +127,7 @@ function onPrisma(address: Address): Driver {
   const prisma = new PrismaClient({ adapter: new PrismaPg(address) });
   return driver({
     source: fromPrisma(prisma),
+    root: prisma,
     write: async (db, mark) => (await db.work.create({ data: { mark } })).id,
     run: (db, statement) => db.$executeRawUnsafe(statement),
     nest: (db, body) => db.$transaction(body),
