@@ -7,9 +7,12 @@ for file; do
     [[ -f $root/$file ]] || die "no such test: $file"
 done
 
-need_packages curl pgbouncer redis-server
+need_packages curl g++ libpq-dev pgbouncer python3 redis-server
 build_extension
-install_node_package clients/node clients/suite examples/http
+install_node_package clients/node clients/node/test/apps clients/oldest-nest clients/suite examples/http
+# pg-native, from the headers that come with Node.js, and with the system's libpq.
+CPATH=/usr/include/postgresql quietly npm rebuild libpq --nodedir="$(node --print 'path.resolve(process.execPath, "../..")')" &
+building=$!
 # Generating needs no engine, and with these settings Prisma neither fetches one nor reports its use.
 (cd clients/node/test && CHECKPOINT_DISABLE=1 PRISMA_SCHEMA_ENGINE_BINARY=/bin/false quietly prisma generate)
 if (($# == 0)); then
@@ -17,9 +20,11 @@ if (($# == 0)); then
     checking=$!
     check_typescript clients/suite
     check_typescript examples/http
+    tsc --project clients/node/test/apps
     wait "$checking"
-    set -- clients/node/test/*.test.ts examples/http/test/*.test.ts
+    set -- clients/node/test/{apps/,}*.test.ts examples/http/test/*.test.ts
 fi
+wait "$building"
 
 quietly npm pack --workspace idempotency-pg --pack-destination "$sandbox"
 TARBALL=$(echo "$sandbox"/idempotency-pg-*.tgz)

@@ -16,6 +16,10 @@ cp ../../docs/{http,format}.md docs
 rm -rf dist
 emit=(tsc --noEmit false --declaration --rewriteRelativeImportExtensions --rootDir src --noCheck)
 "${emit[@]}" --outDir dist/esm
+esbuild src/http/busboy.ts --bundle --format=esm --platform=node --log-level=warning --outfile=dist/esm/http/busboy.js --banner:js="\
+/*! $(cat "$(node --print 'require.resolve("@fastify/busboy/LICENSE")')") */
+import events from 'node:events'; import stream from 'node:stream'; import util from 'node:util';
+const require = (name) => ({ events, stream, util })[name.replace('node:', '')];"
 [[ ${1-} != --esm-only ]] || exit 0
 "${emit[@]}" --outDir dist/cjs --module CommonJS --moduleResolution Node10 --verbatimModuleSyntax false --esModuleInterop
 echo '{ "type": "commonjs" }' >dist/cjs/package.json

@@ -1,15 +1,24 @@
-// The spec reporter of node:test, without the thousands of nested tests that pass.
+// The spec reporter of node:test, without the thousands of nested tests that pass, and with a last
+// line that tells what was skipped. Under CI no test may be skipped.
+import process from "node:process";
 import { Readable } from "node:stream";
 import { spec } from "node:test/reporters";
 
-async function* withoutNestedPasses(events) {
+async function* withoutNestedPasses(events, skipped) {
   for await (const event of events) {
     if (event.type === "test:start") continue;
-    if (event.type === "test:pass" && event.data.nesting > 1) continue;
+    if (event.type === "test:pass") {
+      const { name, nesting, skip } = event.data;
+      if (skip) skipped.add(`${name} (${skip === true ? "no reason given" : skip})`);
+      if (nesting > 1) continue;
+    }
     yield event;
   }
 }
 
 export default async function* report(events) {
-  yield* Readable.from(withoutNestedPasses(events)).pipe(new spec());
+  const skipped = new Set();
+  yield* Readable.from(withoutNestedPasses(events, skipped)).pipe(new spec());
+  yield `== skipped: ${[...skipped].join("; ") || "nothing"}\n`;
+  if (skipped.size > 0 && process.env.CI) process.exitCode = 1;
 }

@@ -100,6 +100,16 @@ export function sqlstate(error: unknown, depth = 0): string | undefined {
   return code === "P2034" ? "40001" : /PostgresError \{ code: "(\w{5})"/.exec(message ?? "")?.[1];
 }
 
+/** A standby refuses a write, and before that a serializable transaction. */
+export function isReadOnly(error: unknown): boolean {
+  const code = sqlstate(error);
+  if (code !== "0A000") return code === "25006";
+  // The routine's name is the same in every language, but Prisma passes on only the message.
+  const { routine = "" } = error as { routine?: string };
+  return /^(?:check_XactIsoLevel|check_transaction_isolation|GetSerializableTransactionSnapshot)$/.test(routine) ||
+    messageOf(error).includes("hot standby");
+}
+
 export function isConflict(error: unknown): boolean {
   const code = sqlstate(error);
   return code === "40001" || code === "40P01";

@@ -46,7 +46,8 @@ describe("a write on another connection", () => {
     const hidden = pgPool(db.address);
     t.after(() => hidden.end());
     const twice = (options = {}) => warningsOf(async () => {
-      const route = guard(async () => {
+      const route = guard(async (tx) => {
+        await tx.query("SELECT 1");
         await hidden.query("INSERT INTO work (mark) VALUES ('secret')");
         return new Response();
       }, { pool: db.pool, scope: () => "", required: false, ...options });

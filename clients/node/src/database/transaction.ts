@@ -1,6 +1,7 @@
 // One guarded transaction, from borrowing its connection to giving it back.
 import {
-  DatabaseUnavailable, IdempotencyError, isConflict, messageOf, sqlstate, SwallowedError, TransactionMisuse, typedError,
+  DatabaseUnavailable, IdempotencyError, isConflict, isReadOnly, messageOf, sqlstate, SwallowedError, TransactionMisuse,
+  typedError,
 } from "../errors.ts";
 import { type Connection, type Database, plain, type Row, type Statement } from "./connection.ts";
 import { apart, type KeyTransaction, Work } from "./context.ts";
@@ -11,9 +12,8 @@ import { atLeastMs, DEFAULT_TIMEOUT_MS, within } from "./time-limit.ts";
 
 export { checkTransactionSettings, type TransactionOptions, type TransactionSettings } from "./settings.ts";
 
-/** The SQLSTATEs of a lost connection, of too many connections, of a server that stops or starts, and of a standby. */
-const UNAVAILABLE = /^(?:08|53300|57P|25006)/;
-const READ_ONLY = "25006";
+/** The SQLSTATEs of a lost connection, of too many connections and of a server that stops or starts. */
+const UNAVAILABLE = /^(?:08|53300|57P)/;
 /** No such function, and no such schema. */
 const MISSING = /^(?:42883|3F000)/;
 
@@ -66,6 +66,11 @@ async function connect<Db>(database: Database<Db>, timeoutMs: number): Promise<C
   } catch (cause) {
     throw unavailable(cause);
   }
+}
+
+async function leaveStandby(database: Database<unknown>, timeoutMs: number): Promise<void> {
+  const connection = await connect(database, timeoutMs);
+  await within(timeoutMs, connection.run(LEAVE_STANDBY).finally(() => connection.release(false)), () => new Error());
 }
 
 function unavailable(cause: unknown): DatabaseUnavailable {
@@ -185,7 +190,7 @@ export class Transaction<Db> {
       connection.release(false);
     }
     // Where a driver cannot be told to close a connection, the server does it.
-    if (this.onStandby) await borrow(this.database, this.options, (other) => other.alone(LEAVE_STANDBY)).catch(() => {});
+    if (this.onStandby) await leaveStandby(this.database, this.timeoutMs).catch(() => {});
   }
 
   private async start(starting: Promise<Row | undefined>, statement?: Statement): Promise<Row | undefined> {
@@ -193,8 +198,8 @@ export class Transaction<Db> {
       return await this.answer(starting, statement);
     } catch (error) {
       const code = sqlstate(error);
-      this.onStandby = code === READ_ONLY;
-      if (code === undefined || UNAVAILABLE.test(code)) throw unavailable(error);
+      this.onStandby = isReadOnly(error);
+      if (code === undefined || this.onStandby || UNAVAILABLE.test(code)) throw unavailable(error);
       if (!MISSING.test(code)) throw typedError(error);
       installations.delete(this.database);
       const hint = "run install() from idempotency-pg on this database";
@@ -224,7 +229,7 @@ export class Transaction<Db> {
 
   /** Without a key, the first write to meet a standby is the work's own. It may also have asked for READ ONLY itself. */
   private standbyError(error: unknown): Error | undefined {
-    if (sqlstate(error) !== READ_ONLY || this.gate.mayHaveSetReadOnly) return undefined;
+    if (!isReadOnly(error) || this.gate.mayHaveSetReadOnly) return undefined;
     this.onStandby = true;
     return unavailable(error);
   }

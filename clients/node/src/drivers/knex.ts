@@ -7,7 +7,7 @@ import { watchPool } from "./pg-watch.ts";
 
 interface Lender {
   driver?: Partial<typeof pg>;
-  acquireConnection(): Promise<pg.ClientBase & { __knexDisposed?: unknown; __knexTxId?: string }>;
+  acquireConnection(): Promise<pg.ClientBase & { __knex__disposed?: unknown; __knexTxId?: string }>;
   releaseConnection(client: pg.ClientBase): unknown;
 }
 
@@ -28,7 +28,7 @@ export function fromKnex(knex: Knex): Database<Knex.Transaction> {
       const connection = pgConnection(client, (broken) => {
         // Knex's pool replaces a connection that has ended, and that mark tells it at once.
         if (broken) {
-          client.__knexDisposed = "the guard found it unusable";
+          client.__knex__disposed = "the guard found it unusable";
           (client as pg.Client).end().catch(() => {});
         }
         if (!knex.isTransaction) delete client.__knexTxId;
