@@ -3,11 +3,7 @@
 from .._errors import causes, sqlstate
 
 # These refuse the level SERIALIZABLE there. Their code is a common one, and their text translated.
-_ROUTINES = (
-    "check_XactIsoLevel",
-    "check_transaction_isolation",
-    "GetSerializableTransactionSnapshot",
-)
+_ROUTINES = "call_enum_check_hook", "GetSerializableTransactionSnapshot"
 
 
 def is_standby(error: BaseException) -> bool:
