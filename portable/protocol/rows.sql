@@ -41,7 +41,8 @@ CREATE OR REPLACE FUNCTION idempotency.check_snapshot(key text, scope text) RETU
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
-    started timestamptz := clock_timestamp();
+    -- On a busy server, the statement's timer starts a little after the statement.
+    started timestamptz := clock_timestamp() - interval '100 ms';
 BEGIN
     -- Whoever has the key lock would only make the insert wait.
     IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted')
