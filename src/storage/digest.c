@@ -20,9 +20,17 @@
 
 #define BYTES_BETWEEN_INTERRUPT_CHECKS ((size_t) 1024 * 1024)
 
+/* Given EVP_sha256(), OpenSSL 3 would look it up each time.  LibreSSL counts as version 2. */
+#if OPENSSL_VERSION_NUMBER >= 0x30000000L
+#define fetch_sha256() EVP_MD_fetch(NULL, "SHA256", NULL)
+#else
+#define fetch_sha256() EVP_sha256()
+#endif
+
+static const EVP_MD *algorithm;
 static EVP_MD_CTX *context;
 
-/* A context that has failed may have lost its algorithm, so it is not used again. */
+/* A context that has failed is in an unknown state, so it is not used again. */
 static void
 check(bool succeeded)
 {
@@ -42,14 +50,13 @@ check(bool succeeded)
 void
 hasher_start(Hasher *hasher)
 {
-	/* Given no algorithm, the context keeps the one that it fetched the first time. */
-	const EVP_MD *algorithm = NULL;
-
 	if (unlikely(context == NULL))
 	{
+		if (algorithm == NULL)
+			algorithm = fetch_sha256();
+		check(algorithm != NULL);
 		context = EVP_MD_CTX_new();
 		check(context != NULL);
-		algorithm = EVP_sha256();
 	}
 	check(EVP_DigestInit_ex(context, algorithm, NULL));
 	hasher->buffered = 0;
