@@ -5,16 +5,14 @@
  * Whoever writes a key holds its lock; a deleter need not.  Nothing here waits
  * for a row, so that the caller can wait without the key's lock.
  *
- * A write that may not wait gives up at any row lock, even this transaction's
- * own, and only then do we lock the row.  Locking first would log each row
- * twice.  The next version would also inherit the lock, so that writing it
- * under another savepoint would need a multixact.
+ * A delete that may not wait gives up at any row lock, even this transaction's
+ * own, and only then do we lock the row.  heap_update has no such mode, so an
+ * update locks the row first.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "executor/executor.h"
-#include "utils/guc.h"
 #include "utils/snapmgr.h"
 
 #include "lock/keylock.h"
@@ -73,12 +71,6 @@ store_delete(Relation table, ItemPointerData tid, TransactionId *holder)
 	return true;
 }
 
-static bool
-server_has_assertions(void)
-{
-	return strcmp(GetConfigOption("debug_assertions", false, false), "on") == 0;
-}
-
 /*
  * Rewrites the row that the probe found.  Needs the key's lock, and leaves the
  * probe open.  Returns false if the row is gone or another has it; the caller
@@ -87,34 +79,24 @@ server_has_assertions(void)
 bool
 store_update(Probe *probe, const IdemKey *key, const KeyRow *row)
 {
-	TupleTableSlot *slot = row_form(probe->table, key, row);
 	ItemPointerData tid = probe->tid;
-	TM_FailureData failure;
-	LockTupleMode row_lock;
+	TupleTableSlot *slot;
 	TU_UpdateIndexes which;
-	bool updated;
 
 	Assert(key_is_locked_here(key));
 	Assert(probe->found && probe->mode == RowExclusiveLock);
 
 	CheckCmdReplicaIdentity(probe->table, CMD_UPDATE);
 
-	/* heap_update has an assertion against failing on a lock, though it does so properly. */
-	updated =
-		!server_has_assertions() &&
-		table_tuple_update(probe->table, &tid, slot, GetCurrentCommandId(true), InvalidSnapshot,
-						   InvalidSnapshot, false, &failure, &row_lock, &which) == TM_Ok;
-
 	/* No other can have a row that we wrote. */
-	if (!updated && (probe->row.written_here || row_try_lock(probe->table, tid, &probe->holder)))
-	{
-		simple_table_tuple_update(probe->table, &tid, slot, InvalidSnapshot, &which);
-		updated = true;
-	}
-	if (updated)
-		complete_write(probe->table, key, &tid, slot, which);
+	if (!probe->row.written_here && !row_try_lock(probe->table, tid, &probe->holder))
+		return false;
+
+	slot = row_form(probe->table, key, row);
+	simple_table_tuple_update(probe->table, &tid, slot, InvalidSnapshot, &which);
+	complete_write(probe->table, key, &tid, slot, which);
 	ExecDropSingleTupleTableSlot(slot);
-	return updated;
+	return true;
 }
 
 /* As store_update, but the probe may have found nothing, or a row that has an expiry. */

@@ -41,11 +41,9 @@ DO \$\$ BEGIN
     END LOOP;
 END \$\$
 SQL
-SKIP:
-{
-	skip 'on a server with assertions, the first write locks the row', 1 if query('SHOW debug_assertions') eq 'on';
-	is(query($next_multixact), $before, 'checkpoints under savepoints use no multixact');
-}
+
+# The first write locks the row, and every later version inherits that lock.
+cmp_ok(query($next_multixact) - $before, '<=', 2 * 100, 'a checkpoint under a savepoint uses two multixacts at most');
 is(query("SELECT checkpoint FROM idem_lookup('renewed')"), 100, 'and the last one counts');
 
 # Each call of idem_purge comes from a connection of its own, as it does from a scheduler.
