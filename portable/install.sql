@@ -48,9 +48,11 @@ END IF;
 -- @definitions protocol/begin.sql
 -- @definitions protocol/finish.sql
 -- @definitions protocol/handler.sql
+-- @definitions protocol/insert.sql
 -- @definitions protocol/commit.sql
 -- @definitions protocol/operators.sql
 -- @definitions protocol/api.sql
+-- @definitions protocol/work.sql
 -- @definitions citus/distribute.sql
 -- @steps install/grants.sql
 PERFORM idempotency.adapt_to_citus();

@@ -43,7 +43,7 @@ AS $$ BEGIN PERFORM charge(request); RAISE 'card declined'; END $$;
 SELECT failure($$ SELECT idem_call('failed', 'fail', '{"amount": 4}') $$);
 SELECT outcome, key_locks() FROM idem_lookup('failed');
 
--- The name is a name, never SQL, and of a function from jsonb to jsonb.
+-- The name is a name, never SQL, and of a function that fits the request.
 CREATE PROCEDURE a_procedure(request jsonb) LANGUAGE sql AS 'SELECT 1';
 SELECT failure(format($$ SELECT idem_call('unhandled', %L) $$, handler))
 FROM unnest(ARRAY['missing', '', 'charge(jsonb)', 'charge(''{}''); SELECT charge', '"charge',

@@ -13,6 +13,9 @@ CREATE ROLE regress_idem_all_data IN ROLE pg_read_all_data, pg_write_all_data;
 CREATE ROLE regress_idem_monitor IN ROLE pg_monitor;
 CREATE ROLE "regress_idem user";
 
+CREATE TABLE guestbook ();
+GRANT ALL ON guestbook TO PUBLIC;
+
 -- What the current user may do.
 CREATE FUNCTION reach() RETURNS text LANGUAGE sql AS $$
     SELECT coalesce(string_agg(name, ' '), 'nothing')
@@ -20,6 +23,7 @@ CREATE FUNCTION reach() RETURNS text LANGUAGE sql AS $$
                  ('checkpoint', 'SELECT idem_checkpoint(''k'')'),
                  ('release', 'SELECT idem_release(''k'')'), ('once', 'SELECT idem_once(''k'')'),
                  ('call', 'SELECT idem_call(''k'', ''jsonb_strip_nulls'')'),
+                 ('insert', 'SELECT idem_insert(''k'', ''guestbook'', ''{}'')'),
                  ('lookup', 'SELECT idem_lookup(''k'')'), ('purge', 'SELECT idem_purge()'),
                  ('stats', 'SELECT idem_stats()'), ('view', 'TABLE idempotency.keys'),
                  ('forget', 'DELETE FROM idempotency.keys WHERE false'),

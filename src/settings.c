@@ -19,6 +19,7 @@
 double setting_ttl_seconds;
 int setting_max_response_size;
 int setting_max_open_claims;
+bool setting_citus_warning;
 bool setting_purge;
 int setting_purge_interval_ms;
 int setting_purge_batch_size;
@@ -44,6 +45,11 @@ settings_define(void)
 		"Sets the maximum number of key locks that a transaction holds at once.",
 		"They come out of the lock table that all sessions share.", &setting_max_open_claims, 512,
 		1, 1000000, PGC_SUSET, 0, NULL, NULL, NULL);
+
+	DefineCustomBoolVariable(
+		"idempotency.citus_warning",
+		"Warns when a key is taken on a Citus coordinator that has distributed tables.", NULL,
+		&setting_citus_warning, true, PGC_USERSET, 0, NULL, NULL, NULL);
 
 	DefineCustomBoolVariable("idempotency.purge", "Lets the background worker delete expired keys.",
 							 NULL, &setting_purge, true, PGC_SUSET, 0, NULL, NULL, NULL);

@@ -3,7 +3,9 @@
 DECLARE
     -- These check the caller's rights themselves, or run with them.
     open_functions CONSTANT text :=
-        '^((idem_|)(begin|finish|checkpoint|release|once|call|lookup|recover|holder)'
+        '^((idem_|)(begin|finish|checkpoint|release|once|call|insert|lookup|recover|holder)'
+        '|(begin|finish)_work|unquote|split_name|is_named|convert_member|plan_(call|plain_call|insert|series)'
+        '|refuse_handler|run_(handler|insert)|check_insert|quote_column'
         '|begin_key|check_handler_call|find_handler|portable_version)$';
     -- A restore without grants leaves every function to PUBLIC.
     redact CONSTANT oid := 'idempotency.redact(text, text, jsonb, integer, bytea)'::regprocedure;

@@ -1,4 +1,4 @@
--- The thirteen functions. Their bodies are bound when they are created, so they reach the schema
+-- The public functions. Their bodies are bound when they are created, so they reach the schema
 -- idempotency for any caller, and the entry point there decides on the caller's rights.
 
 CREATE OR REPLACE FUNCTION @schema@.idem_begin(
@@ -34,6 +34,14 @@ CREATE OR REPLACE FUNCTION @schema@.idem_call(
 RETURNS @schema@.idem_result LANGUAGE sql
 RETURN idempotency.call(key, idempotency.check_handler_call(current_user, key, scope, handler),
                         request, scope, ttl, wait, issued_at);
+
+CREATE OR REPLACE FUNCTION @schema@.idem_insert(
+    key text, target regclass, request jsonb, scope text = '', ttl interval = NULL,
+    wait interval = NULL, issued_at timestamptz = NULL, response_columns text[] = NULL)
+RETURNS @schema@.idem_result LANGUAGE sql
+RETURN idempotency.insert(
+    key, target, idempotency.check_insert(current_user, key, scope, target, request, response_columns),
+    request, scope, ttl, wait, issued_at, response_columns);
 
 CREATE OR REPLACE FUNCTION @schema@.idem_lookup(key text, scope text = '')
 RETURNS @schema@.idem_result LANGUAGE sql
@@ -84,6 +92,8 @@ COMMENT ON FUNCTION @schema@.idem_once(text, jsonb, text, interval, timestamptz)
     'spend a key: true the first time, false after';
 COMMENT ON FUNCTION @schema@.idem_call(text, text, jsonb, text, interval, interval, timestamptz) IS
     'run handler(request) at most once for a key, and store or replay its response';
+COMMENT ON FUNCTION @schema@.idem_insert(text, regclass, jsonb, text, interval, interval, timestamptz, text[]) IS
+    'insert the request''s rows at most once for a key, and store or replay them';
 COMMENT ON FUNCTION @schema@.idem_lookup(text, text) IS
     'tell what became of a key, claiming nothing';
 COMMENT ON FUNCTION @schema@.idem_recover(text, text, interval) IS

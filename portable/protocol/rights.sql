@@ -30,7 +30,7 @@ RETURN idempotency.is_plainly_granted(caller)
 
 -- membership is USAGE for the rights that the role has, and MEMBER for those that it can assume.
 CREATE OR REPLACE FUNCTION idempotency.is_granted(who name, membership text) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF idempotency.is_plainly_granted(who) THEN RETURN true; END IF;
     RETURN EXISTS (
@@ -40,32 +40,26 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.check_rights(caller name) RETURNS void
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     assumed name := idempotency.assumed_role();
-    refused name := CASE
-        WHEN NOT idempotency.is_granted(coalesce(caller, assumed), 'USAGE')
-        THEN coalesce(caller, assumed)
-        WHEN idempotency.reaches_all_schemas(assumed)
-             AND NOT idempotency.is_granted(assumed, 'MEMBER') THEN assumed
-        WHEN idempotency.reaches_all_schemas(session_user)
-             AND NOT idempotency.is_granted(session_user, 'MEMBER') THEN session_user END;
 BEGIN
-    IF refused IS NULL THEN RETURN; END IF;
+    IF idempotency.is_granted(coalesce(caller, assumed), 'USAGE')
+       AND (NOT idempotency.reaches_all_schemas(assumed) OR idempotency.is_granted(assumed, 'MEMBER'))
+       AND (NOT idempotency.reaches_all_schemas(session_user)
+            OR idempotency.is_granted(session_user, 'MEMBER')) THEN
+        RETURN;
+    END IF;
     RAISE 'permission denied to use idempotency keys'
         USING ERRCODE = 'insufficient_privilege',
-              HINT = format('%s can allow it with: GRANT USAGE ON SCHEMA idempotency TO %I;',
-                            CASE WHEN has_schema_privilege('pg_database_owner', 'idempotency',
-                                                           'USAGE WITH GRANT OPTION')
-                                      OR pg_has_role('pg_database_owner', 'USAGE')
-                                 THEN 'The database''s owner'
-                                 ELSE format('The role %I', current_user) END,
-                            refused);
+              HINT = 'Grant USAGE on the schema idempotency only to a service''s own role, because it opens '
+                     'the keys of every scope. For the roles of end users, follow the recipe '
+                     'examples/recipes/end_users.sql.';
 END $$;
 
 -- A restore without grants leaves every function open to all, and so does a new Citus worker.
 CREATE OR REPLACE FUNCTION idempotency.check_installed_rights() RETURNS void
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF has_function_privilege('public', 'idempotency.redact(text, text, jsonb, integer, bytea)', 'EXECUTE') THEN
         RAISE 'the rights on the functions of idempotency are not as it installed them'
@@ -76,7 +70,7 @@ END $$;
 -- Hosted services give anonymous roles every function in public, also in a restore, and idem_redact
 -- destroys data. Such a grant shows in a needless one on idem_holder, which PUBLIC may execute.
 CREATE OR REPLACE FUNCTION idempotency.refuse_blanket_grant() RETURNS void
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     assumed name := idempotency.assumed_role();
     blanketed regrole;

@@ -10,4 +10,5 @@ DROP FUNCTION IF EXISTS idempotency.calls_purge(), idempotency.is_fired_early(),
     idempotency.purge_table(regclass, bigint, boolean), idempotency.purge_in_passing(regclass),
     idempotency.touch(regclass, tid), idempotency.claim_unread(text, text, bigint, bytea),
     idempotency.max_open_claims(), idempotency.max_response_size(), idempotency.microseconds(interval),
-    idempotency.before_claim(idempotency.key_store), idempotency.check_distributable();
+    idempotency.before_claim(idempotency.key_store), idempotency.check_distributable(),
+    idempotency.find_handler(text);

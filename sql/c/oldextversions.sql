@@ -41,4 +41,15 @@ SELECT idem_redact('shop', 'paid', '"erased"', 410, 'gone');
 SELECT outcome, response, response_status, encode(response_body, 'escape')
 FROM idem_begin('paid', '{"amount": 1}', 'shop', request_body => 'body');
 
+-- This needs only the library.
+CREATE FUNCTION pg_temp.twice(n integer) RETURNS integer RETURN 2 * n;
+SELECT outcome, response FROM idem_call('named', 'pg_temp.twice', '{"n": 2}');
+
+-- 0.3.0
+ALTER EXTENSION idempotency UPDATE TO '0.3.0';
+SELECT string_agg(proname, ' ' ORDER BY proname) FROM pg_proc WHERE proname LIKE 'idem\_%';
+
+CREATE TEMP TABLE orders (n integer, note text);
+SELECT outcome, response FROM idem_insert('inserted', 'orders', '{"n": 1}', '', '1h', '1s', now(), '{n}');
+
 DROP EXTENSION idempotency;

@@ -66,7 +66,8 @@ DECLARE
         WHERE extname = 'idempotency'
           AND proname IN ('idem_begin', 'idem_finish', 'idem_checkpoint', 'idem_release',
                           'idem_once', 'idem_call', 'idem_lookup', 'idem_purge', 'idem_stats',
-                          'idem_recover', 'idem_redact', 'idem_holder', 'idem_health'));
+                          'idem_recover', 'idem_redact', 'idem_holder', 'idem_health',
+                          'idem_insert'));
 BEGIN
     IF namesake IS NOT NULL THEN
         RAISE EXCEPTION 'function % has a name that extension "idempotency" needs', namesake
@@ -207,6 +208,12 @@ CREATE FUNCTION @extschema@.idem_health(
     OUT purge_lag interval, OUT total_bytes bigint)
 AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
 
+CREATE FUNCTION @extschema@.idem_insert(
+    key text, target regclass, request jsonb, scope text = '', ttl interval = NULL,
+    wait interval = NULL, issued_at timestamptz = NULL, response_columns text[] = NULL)
+RETURNS @extschema@.idem_result
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
 COMMENT ON TABLE idempotency.key_store IS 'private storage; use the view idempotency.keys';
 COMMENT ON VIEW idempotency.keys IS 'the unexpired idempotency keys; DELETE forgets them';
 COMMENT ON TYPE @extschema@.idem_result IS 'what became of an idempotency key';
@@ -231,6 +238,8 @@ COMMENT ON FUNCTION @extschema@.idem_holder IS
     'the process id of the backend whose open transaction has a key';
 COMMENT ON FUNCTION @extschema@.idem_health IS
     'unfinished keys, the lag of the purge and the size of the table, for monitoring';
+COMMENT ON FUNCTION @extschema@.idem_insert IS
+    'insert the request''s rows at most once for a key, and store or replay them';
 
 -- A dump repeats this comment, and its restore would fail where another role owns the extension.
 COMMENT ON EXTENSION idempotency IS NULL;
@@ -261,7 +270,7 @@ END $$;
 GRANT EXECUTE ON FUNCTION
     @extschema@.idem_begin, @extschema@.idem_finish, @extschema@.idem_checkpoint,
     @extschema@.idem_release, @extschema@.idem_once, @extschema@.idem_call, @extschema@.idem_lookup,
-    @extschema@.idem_recover, @extschema@.idem_holder
+    @extschema@.idem_recover, @extschema@.idem_holder, @extschema@.idem_insert
 TO PUBLIC;
 
 REVOKE ALL ON FUNCTION

@@ -11,6 +11,9 @@
 
 #include "access/detoast.h"
 #include "miscadmin.h"
+#include "nodes/value.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
 
 #include "api/arguments.h"
 #include "settings.h"
@@ -85,11 +88,50 @@ argument_key(NullableDatum key, NullableDatum scope)
 	return key_make(argument_scope(scope), key_text);
 }
 
+/* Whether argument_key would raise no error. */
+bool
+argument_is_key(NullableDatum key, NullableDatum scope)
+{
+	return !key.isnull && !scope.isnull && raw_size(key) <= MAX_KEY_BYTES &&
+		   raw_size(scope) <= MAX_KEY_BYTES && !is_blank(DatumGetTextPP(key.value));
+}
+
 /* The handler's name, not yet looked up. */
 text *
 argument_handler(NullableDatum handler)
 {
 	return short_text(handler, "handler", MAX_KEY_BYTES);
+}
+
+/* The table, not yet looked up. */
+Oid
+argument_target(NullableDatum target)
+{
+	if (target.isnull)
+		report_null("target");
+	return DatumGetObjectId(target.value);
+}
+
+/* A list of Strings, which is empty for NULL. */
+List *
+argument_response_columns(NullableDatum columns)
+{
+	List *names = NIL;
+	ArrayIterator iterator;
+	NullableDatum name;
+
+	if (columns.isnull)
+		return NIL;
+
+	iterator = array_create_iterator(DatumGetArrayTypeP(columns.value), 0, NULL);
+	while (array_iterate(iterator, &name.value, &name.isnull))
+	{
+		if (name.isnull)
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("argument \"response_columns\" must not contain null"));
+		names = lappend(names, makeString(TextDatumGetCString(name.value)));
+	}
+	return names;
 }
 
 /* The fingerprint of a request and its body.  Either may be NULL. */

@@ -11,6 +11,7 @@
 
 extern text *argument_scope(NullableDatum scope);
 extern IdemKey argument_key(NullableDatum key, NullableDatum scope);
+extern bool argument_is_key(NullableDatum key, NullableDatum scope);
 extern Digest argument_request(NullableDatum request, NullableDatum body);
 extern Duration argument_ttl(NullableDatum ttl);
 extern Duration argument_wait(NullableDatum wait);
@@ -22,5 +23,7 @@ extern Response argument_response(NullableDatum json, NullableDatum status, Null
 extern NullableDatum argument_checkpoint(NullableDatum checkpoint);
 extern int64 argument_max_keys(NullableDatum max_keys);
 extern text *argument_handler(NullableDatum handler);
+extern Oid argument_target(NullableDatum target);
+extern List *argument_response_columns(NullableDatum columns);
 
 #endif

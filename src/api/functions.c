@@ -9,8 +9,10 @@
 #include "api/arguments.h"
 #include "api/entry.h"
 #include "api/handler.h"
+#include "api/insert.h"
 #include "api/result.h"
 #include "protocol/begin.h"
+#include "protocol/claims.h"
 #include "protocol/finish.h"
 #include "protocol/lookup.h"
 
@@ -20,7 +22,23 @@ PG_FUNCTION_INFO_V1(idem_checkpoint);
 PG_FUNCTION_INFO_V1(idem_release);
 PG_FUNCTION_INFO_V1(idem_once);
 PG_FUNCTION_INFO_V1(idem_call);
+PG_FUNCTION_INFO_V1(idem_insert);
 PG_FUNCTION_INFO_V1(idem_lookup);
+
+/* A transaction may end its own claim under any role, so that its work can SET ROLE. */
+static int
+needs_to_end(NullableDatum key, NullableDatum scope, NullableDatum token)
+{
+	IdemKey claimed;
+
+	if (token.isnull && argument_is_key(key, scope))
+	{
+		claimed = argument_key(key, scope);
+		if (claim_find(&claimed) != NULL)
+			return NEEDS_TO_WRITE;
+	}
+	return NEEDS_GRANT | NEEDS_TO_WRITE;
+}
 
 PGDLLEXPORT Datum
 idem_begin(PG_FUNCTION_ARGS)
@@ -67,7 +85,7 @@ idem_finish(PG_FUNCTION_ARGS)
 	Response response;
 	IdemResult result;
 
-	enter_function("idem_finish()", NEEDS_GRANT | NEEDS_TO_WRITE);
+	enter_function("idem_finish()", needs_to_end(ARGUMENT(KEY), ARGUMENT(SCOPE), ARGUMENT(TOKEN)));
 	key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
 	response =
 		argument_response(ARGUMENT(RESPONSE), ARGUMENT(RESPONSE_STATUS), ARGUMENT(RESPONSE_BODY));
@@ -109,7 +127,7 @@ idem_release(PG_FUNCTION_ARGS)
 	};
 	IdemKey key;
 
-	enter_function("idem_release()", NEEDS_GRANT | NEEDS_TO_WRITE);
+	enter_function("idem_release()", needs_to_end(ARGUMENT(KEY), ARGUMENT(SCOPE), ARGUMENT(TOKEN)));
 	key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
 
 	PG_RETURN_BOOL(release_key(&key, argument_token(ARGUMENT(TOKEN))));
@@ -151,7 +169,7 @@ idem_call(PG_FUNCTION_ARGS)
 		ISSUED_AT
 	};
 	Request request = {0};
-	Oid handler;
+	Handler handler;
 	IdemResult result;
 
 	enter_function("idem_call()", NEEDS_GRANT | NEEDS_TO_WRITE);
@@ -159,13 +177,48 @@ idem_call(PG_FUNCTION_ARGS)
 	request.ttl = argument_ttl(ARGUMENT(TTL));
 	request.wait = argument_wait(ARGUMENT(WAIT));
 	request.issued_at = argument_issued_at(ARGUMENT(ISSUED_AT));
-	handler = handler_find(argument_handler(ARGUMENT(HANDLER)));
+	handler = handler_find(argument_handler(ARGUMENT(HANDLER)), ARGUMENT(REQUEST));
 	request.fingerprint = argument_request(ARGUMENT(REQUEST), SQL_NULL);
 
 	if (begin_key(&request, &result))
 	{
 		Response response =
-			argument_response(handler_call(handler, ARGUMENT(REQUEST)), SQL_NULL, SQL_NULL);
+			argument_response(handler_call(&handler, ARGUMENT(REQUEST)), SQL_NULL, SQL_NULL);
+
+		result = finish_key(&request.key, NULL, &response);
+	}
+	return result_datum(fcinfo, &result);
+}
+
+PGDLLEXPORT Datum
+idem_insert(PG_FUNCTION_ARGS)
+{
+	enum
+	{
+		KEY,
+		TARGET,
+		REQUEST,
+		SCOPE,
+		TTL,
+		WAIT,
+		ISSUED_AT,
+		RESPONSE_COLUMNS
+	};
+	Request request = {0};
+	Insertion insertion;
+	IdemResult result;
+
+	enter_function("idem_insert()", NEEDS_GRANT | NEEDS_TO_WRITE);
+	request.key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
+	request.ttl = argument_ttl(ARGUMENT(TTL));
+	request.wait = argument_wait(ARGUMENT(WAIT));
+	request.issued_at = argument_issued_at(ARGUMENT(ISSUED_AT));
+	insertion = insertion_check(ARGUMENT(TARGET), ARGUMENT(REQUEST), ARGUMENT(RESPONSE_COLUMNS));
+	request.fingerprint = insertion_fingerprint(&insertion);
+
+	if (begin_key(&request, &result))
+	{
+		Response response = argument_response(insertion_run(&insertion), SQL_NULL, SQL_NULL);
 
 		result = finish_key(&request.key, NULL, &response);
 	}

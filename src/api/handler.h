@@ -1,11 +1,19 @@
 /*
  * handler.h
- *	  Finding and calling the function that idem_call guards.
+ *	  Finding and calling the routine that idem_call guards.
  */
 #ifndef IDEM_HANDLER_H
 #define IDEM_HANDLER_H
 
-extern Oid handler_find(const text *name);
-extern NullableDatum handler_call(Oid handler, NullableDatum request);
+#include "api/routine.h"
+
+typedef struct Handler
+{
+	Oid oid;
+	Routine *by_name; /* NULL for a function from jsonb to jsonb, which takes the request whole */
+} Handler;
+
+extern Handler handler_find(const text *name, NullableDatum request);
+extern NullableDatum handler_call(const Handler *handler, NullableDatum request);
 
 #endif

@@ -43,9 +43,10 @@ rights_check(void)
 	Oid schema = keytable_schema();
 
 	if (!superuser_arg(role) && !was_granted_usage(schema, role))
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("permission denied to use idempotency keys"),
-				errhint("The database's owner can allow it with: GRANT USAGE ON SCHEMA %s TO %s;",
-						quote_identifier(get_namespace_name(schema)),
-						quote_identifier(GetUserNameFromId(role, false))));
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("permission denied to use idempotency keys"),
+			errhint(
+				"Grant USAGE on the schema %s only to a service's own role, because it opens the keys of every scope. For the roles of end users, follow the recipe examples/recipes/end_users.sql.",
+				quote_identifier(get_namespace_name(schema))));
 }

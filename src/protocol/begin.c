@@ -16,6 +16,7 @@
 #include "protocol/durable.h"
 #include "protocol/lookup.h"
 #include "shmem/counters.h"
+#include "storage/citus.h"
 #include "storage/fingerprint.h"
 #include "storage/store.h"
 
@@ -67,6 +68,7 @@ static void
 note_key_taken(const Request *request, const Probe *probe, KeyState state)
 {
 	cursor_note_key(&request->key);
+	citus_note_key();
 	counters_add(COUNTER_NEW, 1);
 	if (probe->found)
 		counters_add(state == KEY_ABANDONED ? COUNTER_TAKEN_OVER : COUNTER_EXPIRED_REUSED, 1);

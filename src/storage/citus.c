@@ -6,6 +6,8 @@
  * shell.  On a worker we would see that worker's own keys, which stay behind
  * when a shard moves.  Citus announces either change with an invalidation, so
  * its catalogs are read only after one.
+ *
+ * A key table on the coordinator is safe for local work, so that gets a warning.
  */
 #include "postgres.h"
 
@@ -16,10 +18,13 @@
 #include "utils/snapmgr.h"
 
 #include "compat.h"
+#include "settings.h"
 #include "storage/citus.h"
 
 static uint64 invalidations = 1;
 static uint64 permitted_at; /* the count of invalidations at the last check that passed */
+
+static bool may_need_warning = true; /* anything has changed since citus_note_key looked */
 
 static Oid checked_table;
 static Oid local_group; /* Citus's catalog that says which node this is, if there is one */
@@ -27,14 +32,21 @@ static Oid local_group; /* Citus's catalog that says which node this is, if ther
 static void
 note_invalidation(Datum unused, Oid changed)
 {
+	may_need_warning = true;
 	if (!OidIsValid(changed) || !OidIsValid(local_group) || changed == local_group ||
 		changed == checked_table)
 		invalidations++;
 }
 
-/* Whether one of Citus's catalogs has a row whose first column, of four bytes, has this value. */
+typedef enum Comparison
+{
+	EQUAL_TO,
+	OTHER_THAN
+} Comparison;
+
+/* Whether one of Citus's catalogs has such a row.  The column has at most four bytes. */
 static bool
-catalog_has(const char *name, uint32 value)
+catalog_has(const char *name, const char *column, Comparison comparison, uint32 value)
 {
 	Relation catalog =
 		try_table_open(get_relname_relid(name, PG_CATALOG_NAMESPACE), AccessShareLock);
@@ -49,8 +61,10 @@ catalog_has(const char *name, uint32 value)
 	while (!found && (row = systable_getnext(scan)) != NULL)
 	{
 		bool isnull;
+		Datum datum = heap_getattr(row, get_attnum(RelationGetRelid(catalog), column),
+								   RelationGetDescr(catalog), &isnull);
 
-		found = DatumGetUInt32(heap_getattr(row, 1, RelationGetDescr(catalog), &isnull)) == value;
+		found = (DatumGetUInt32(datum) == value) == (comparison == EQUAL_TO);
 	}
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
@@ -67,13 +81,13 @@ find_objection(Relation table)
 	if (!OidIsValid(local_group))
 		return NULL;
 
-	if (!catalog_has("pg_dist_local_group", 0))
+	if (!catalog_has("pg_dist_local_group", "groupid", EQUAL_TO, 0))
 		return "This server is a Citus worker, and its keys would not move with a shard.";
 
 	/* Citus can turn the table into a shard, and give its name to a new one. */
 	namesake = get_relname_relid("key_store", RelationGetNamespace(table));
-	if (catalog_has("pg_dist_partition", RelationGetRelid(table)) ||
-		catalog_has("pg_dist_partition", namesake))
+	if (catalog_has("pg_dist_partition", "logicalrelid", EQUAL_TO, RelationGetRelid(table)) ||
+		catalog_has("pg_dist_partition", "logicalrelid", EQUAL_TO, namesake))
 		return "Citus manages the key table, and the library cannot see its shards.";
 	return NULL;
 }
@@ -105,4 +119,32 @@ citus_permits(Relation table, bool no_error)
 				errdetail_internal("%s", objection),
 				errhint("Move to the portable edition, and call idempotency.distribute()."));
 	return objection == NULL;
+}
+
+/* Whether this database has Citus, as of the last time that the key table was opened. */
+bool
+citus_is_installed(void)
+{
+	return OidIsValid(local_group);
+}
+
+/* Call this whenever a key is taken.  There is at most one warning in a session. */
+void
+citus_note_key(void)
+{
+	static bool warned;
+
+	if (likely(!citus_is_installed()) || warned || !setting_citus_warning || !may_need_warning)
+		return;
+
+	may_need_warning = false;
+	warned = catalog_has("pg_dist_node", "groupid", OTHER_THAN, 0) &&
+			 catalog_has("pg_dist_partition", "partmethod", OTHER_THAN, 'n');
+	if (warned)
+		ereport(
+			WARNING, errcode(ERRCODE_WARNING),
+			errmsg("idempotency keys do not commit atomically with work in distributed tables"),
+			errdetail("The key table is only on the Citus coordinator."),
+			errhint(
+				"Use the portable edition and call idempotency.distribute(). If all guarded work is in local tables, set idempotency.citus_warning to off."));
 }

@@ -8,5 +8,7 @@
 #include "utils/relcache.h"
 
 extern bool citus_permits(Relation table, bool no_error);
+extern bool citus_is_installed(void);
+extern void citus_note_key(void);
 
 #endif

@@ -69,8 +69,8 @@ SET ROLE anon;
 SELECT pg_temp.peek();
 SQL
 like(error_of($node, 'anon', "SELECT idem_once('k')"),
-	qr/HINT:  The database's owner can allow it with: GRANT USAGE ON SCHEMA idempotency TO anon;/,
-	'the refusal names the grant');
+	qr/HINT:  Grant USAGE on the schema idempotency only to a service's own role.*end_users\.sql/,
+	'the refusal tells whom the grant is for');
 
 as_role($node, 'admin', 'GRANT USAGE ON SCHEMA idempotency TO reader');
 is(as_role($node, 'reader', 'SELECT reach()'), "$guard view table entry", 'the grant works for pg_read_all_data too');
