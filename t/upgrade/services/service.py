@@ -7,10 +7,11 @@ from typing import Annotated
 import psycopg
 import uvicorn
 from fastapi import Depends, FastAPI
-from idempotency_pg import install, leased, once
-from idempotency_pg.fastapi import IdempotentRoute, idempotent
 from sqlalchemy import create_engine, text
 from sqlalchemy.orm import Session
+
+from idempotency_pg import install, leased, once
+from idempotency_pg.fastapi import IdempotentRoute, idempotent
 
 URL = "postgresql+psycopg://"
 PAY = "INSERT INTO payments (key) VALUES (%s)"
