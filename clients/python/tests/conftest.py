@@ -1,6 +1,10 @@
 """`./run test-python` starts the server, and names in IDEM_EDITION the edition that it offers."""
 
 import os
+import shutil
+import subprocess
+from functools import partial
+from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 import psycopg
@@ -70,6 +74,20 @@ def empty_database(other, key):
     other.execute(f"CREATE DATABASE {name}")
     yield name
     other.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(scope="module")
+def standby(django_db_setup):
+    """The folder with the socket of a standby of the tests' server."""
+    user = "nobody" if os.geteuid() == 0 else None
+    run = partial(subprocess.run, user=user, cwd="/", check=True, stdout=subprocess.DEVNULL)
+    with TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        run(["pg_basebackup", "-U", "postgres", "-D", folder, "-R", "-N", "-c", "fast"])
+        run(["pg_ctl", "start", "-D", folder, "-o", f"-k {folder}", "-l", f"{folder}/log"])
+        yield folder
+        run(["pg_ctl", "stop", "-D", folder, "-m", "immediate"])
 
 
 @pytest.fixture

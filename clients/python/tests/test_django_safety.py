@@ -3,11 +3,12 @@
 from contextlib import suppress
 from datetime import timedelta
 from importlib import import_module
+from unittest.mock import patch
 
 import pytest
 from django.contrib.auth.models import AnonymousUser
 from django.core import checks
-from django.db import connection, connections, transaction
+from django.db import Error, connection, connections, transaction
 from django.http import HttpResponse
 from django.urls import include, path
 from django.utils.decorators import method_decorator
@@ -95,11 +96,28 @@ def test_the_pipeline_is_not_needed(serve, order, rows, monkeypatch):
 
 @pytest.mark.edition
 @pytest.mark.parametrize("has_key", [True, False])
-def test_a_connection_that_cannot_write_is_dropped(serve, order, rows, has_key):
-    post = serve(guard(required=False)(order))
-    execute("SET default_transaction_read_only = on")
+@pytest.mark.parametrize("isolation", [None, "serializable"])
+def test_a_connection_to_a_standby_is_dropped(serve, standby, order, rows, has_key, isolation):
+    view = guard(required=False, isolation=isolation)(order)
+    post = serve(transaction.non_atomic_requests(view) if isolation else view)
+    connection.close()
+    with patch.dict(connection.settings_dict, HOST=standby):
+        assert execute("SELECT pg_is_in_recovery()")
     assert refusal(post(has_key=has_key)) == (503, "unavailable")
     assert (post(has_key=has_key).status_code, rows()) == (201, 1)
+
+
+@pytest.mark.parametrize("is_caught", [True, False])
+def test_a_lost_connection_is_a_503(serve, order, other, state, is_caught):
+    @guard()
+    def view(request):
+        pid = execute("SELECT pg_backend_pid()")
+        other.execute("SELECT pg_terminate_backend(%s, 180000)", [pid])
+        with suppress(*[Error] * is_caught):
+            order()
+        return HttpResponse(status=400)
+
+    assert (refusal(serve(view)()), state()) == ((503, "unavailable"), "absent")
 
 
 @two_databases

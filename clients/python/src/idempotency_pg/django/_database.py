@@ -11,10 +11,11 @@ from django.db import Error, connections, transaction
 
 from .. import _calls
 from .._calls import Call, Row
-from .._errors import TransactionError, sqlstate
+from .._errors import TransactionError
 from .._http import pipeline
-from .._http.guard import READ_ONLY, unavailable
+from .._http.guard import unavailable
 from .._http.options import Options
+from .._http.standby import is_standby
 from .._http.watch import Watch
 from .._setup import install
 from ..testing import forget_keys
@@ -108,7 +109,8 @@ class Database:
 
     def discard(self) -> None:
         # Django alone would give the connection back to its pool.
-        self._driver.close()
+        if self._connection.connection is not None:
+            self._connection.connection.close()
         self._connection.close()
 
 
@@ -154,9 +156,9 @@ class ViewTransaction(Database):
         self.watch.check_status(driver.info.transaction_status != _IDLE)
 
     def _leave_standby(self) -> None:
-        """Without a key, the view's own write is the first to meet a standby."""
+        """For a standby that the claim was not the first to meet, as without a key."""
         error = self.watch.first_error
-        if error and sqlstate(error) == READ_ONLY and self._is_read_only():
+        if error and is_standby(error) and self._is_read_only():
             self.discard()
             raise unavailable(error)
 
@@ -203,8 +205,13 @@ class ViewTransaction(Database):
         block.__enter__()
         self._block, self._is_outermost = block, is_outermost
         if isolation and is_outermost:
-            with self._connection.cursor() as cursor:
-                cursor.execute(isolation)
+            try:
+                with self._connection.cursor() as cursor:
+                    cursor.execute(isolation)
+            except Error as error:
+                self.watch.on_error(error)
+                self._leave_standby()
+                raise
 
     def _require_isolation(self) -> None:
         [current] = super()._run(Call("SHOW transaction_isolation"))
