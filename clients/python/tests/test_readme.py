@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import requires
 from importlib.resources import files
 
 import psycopg
@@ -97,6 +98,12 @@ def test_the_wheel_is_what_is_tested():
     for name in "py.typed", "portable.sql", "install.sql", "docs/http.md", "docs/format.md":
         assert (package / name).is_file()
     assert list(package.parent.glob("idempotency_pg-*.dist-info/licenses/LICENSE"))
+
+
+def test_only_an_extra_brings_a_driver():
+    drivers = [line for line in requires("idempotency-pg") if re.match("psycopg|asyncpg", line)]
+    extras = {line.partition("extra == ")[2].strip("'\"") for line in drivers}
+    assert extras == {"django", "fastapi", "psycopg"}
 
 
 def test_the_django_examples_pass_twice(python):
