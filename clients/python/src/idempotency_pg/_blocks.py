@@ -1,20 +1,23 @@
 """Makes a job's guard usable both in a `with` statement and as a decorator."""
 
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager
 from functools import wraps
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from ._jobs import Attempt, Job, LeaseState
+from ._coroutines import AsSync
+from ._jobs import Attempt, Job
+from ._lease.lease import LeaseState
 
 P = ParamSpec("P")
 T = TypeVar("T", bound=Attempt | LeaseState)
 
 
 class Block(Generic[T]):
-    def __init__(self, job: Job, start: Callable[[Job], AbstractContextManager[T]]) -> None:
-        self._job, self._start = job, start
+    def __init__(self, job: Job, start: Callable[[Job], AbstractAsyncContextManager[T]]) -> None:
+        self._job = job
+        self._start: Callable[[Job], AsSync[T]] = lambda job: AsSync(start(job))
 
     def __enter__(self) -> T:
         self._manager = self._start(self._job)
@@ -27,14 +30,14 @@ class Block(Generic[T]):
         if any(is_lazy(function) for is_lazy in _LAZY):
             raise TypeError(
                 "This function would do its work after the guard has ended. Guard an async"
-                " function with idempotency_pg.aio, and a generator not at all."
+                " function with idempotency_pg.aio or an AsyncSession, and a generator not at all."
             )
 
         @wraps(function)
         def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
             with self._start(self._job.for_call(args, kwargs)) as attempt:
                 if attempt.is_new:
-                    attempt.result = function(*args, **kwargs)
+                    attempt._return(function(*args, **kwargs))
             return attempt.result
 
         return guarded
@@ -62,13 +65,15 @@ class AsyncBlock(Generic[T]):
         self, function: Callable[P, Awaitable[object]]
     ) -> Callable[P, Coroutine[Any, Any, Any]]:
         if not iscoroutinefunction(function):
-            raise TypeError("idempotency_pg.aio guards only functions written with async def.")
+            raise TypeError(
+                "An asynchronous connection guards only functions written with async def."
+            )
 
         @wraps(function)
         async def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
             async with self._start(self._job.for_call(args, kwargs)) as attempt:
                 if attempt.is_new:
-                    attempt.result = await function(*args, **kwargs)
+                    attempt._return(await function(*args, **kwargs))
             return attempt.result
 
         return guarded

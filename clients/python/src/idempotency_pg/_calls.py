@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from ._errors import IdempotencyError, InvalidInput, KeyReused, LeaseLost
+from ._errors import IdempotencyError, InvalidInput, KeyReused, LeaseLost, sqlstate
 
 Row = tuple[Any, ...]
 
@@ -57,10 +57,12 @@ class Claim(NamedTuple):
         return claim if body is None else claim._replace(response_body=bytes(body))
 
 
-_SELECT_CLAIM = (
-    "SELECT outcome, response::text, response_status, response_body, attempt, token::text,"
-    " checkpoint::text FROM"
+_CLAIM = (
+    "outcome, response::text, response_status, response_body, attempt, token::text,"
+    " checkpoint::text"
 )
+
+NOTHING = Call("SELECT NULL")
 
 
 def require_durations(**durations: object) -> None:
@@ -80,7 +82,7 @@ def begin(
     request_body: bytes | None = None,
 ) -> Call:
     return Call(
-        f"{_SELECT_CLAIM} idem_begin($1::text, $2::text::jsonb, $3::text, $4::interval,"
+        f"SELECT {_CLAIM} FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::interval,"
         " $5::interval, $6::interval, $7::bytea, NULL)",
         (key, request, scope, ttl, wait, lease, request_body),
     )
@@ -115,12 +117,30 @@ def release(key: str, scope: str, token: str) -> Call:
 
 
 def lookup(key: str, scope: str) -> Call:
-    return Call(f"{_SELECT_CLAIM} idem_lookup($1::text, $2::text)", (key, scope))
+    return Call(f"SELECT {_CLAIM}, expires_at FROM idem_lookup($1::text, $2::text)", (key, scope))
+
+
+def standing(key: str, scope: str) -> Call:
+    """A lookup that leaves the response, which may be large, on the server."""
+    return Call(
+        "SELECT outcome, attempt, checkpoint::text FROM idem_lookup($1::text, $2::text)",
+        (key, scope),
+    )
+
+
+def abandoned(pattern: str, limit: int) -> Call:
+    # The test of expires_at lets the server use an index.
+    return Call(
+        "SELECT pg_catalog.json_agg(ARRAY[scope, key])::text FROM (SELECT scope, key FROM"
+        " idempotency.keys WHERE expires_at IS NULL AND status = 'abandoned' AND checkpoint @>"
+        " $1::text::jsonb ORDER BY lease_expires_at LIMIT $2::bigint) AS oldest",
+        (pattern, limit),
+    )
 
 
 def recover(key: str, scope: str, lease: timedelta) -> Call:
     return Call(
-        f"{_SELECT_CLAIM} idem_recover($1::text, $2::text, $3::interval)", (key, scope, lease)
+        f"SELECT {_CLAIM} FROM idem_recover($1::text, $2::text, $3::interval)", (key, scope, lease)
     )
 
 
@@ -144,24 +164,6 @@ def qualified(call: Call, database: Hashable, fetch: Callable[[Call], Row]) -> C
         [schema] = fetch(FIND_SCHEMA)
         schemas[database] = schema
     return call._replace(schema=schema)
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """Django and SQLAlchemy both raise their own errors from the driver's."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__
-
-
-def sqlstate(error: BaseException) -> str | None:
-    """The server's code for an error of any driver, or for an error raised from one."""
-    for cause in causes(error):
-        # The second name is psycopg2's.
-        if code := getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None):
-            return str(code)
-    return None
 
 
 @contextmanager
@@ -203,9 +205,3 @@ def job_errors() -> Iterator[None]:
 def _message(error: BaseException) -> str:
     """SQLAlchemy's own message would quote the parameters: the request and the token."""
     return str(getattr(error, "orig", error))
-
-
-def fetch(db: Any, call: Call) -> Row:
-    from ._psycopg import fetch
-
-    return fetch(db, call)

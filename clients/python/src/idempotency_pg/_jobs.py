@@ -1,49 +1,23 @@
-"""Guards for work that is not an HTTP request, on any synchronous connection."""
+"""Guards for work that is not an HTTP request, on any connection or session."""
 
-import json
-import logging
-import re
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any
 
 from . import _calls
-from ._calls import Call, Claim, Row
-from ._errors import InProgress, InvalidInput, TransactionError
-
-logger = logging.getLogger("idempotency_pg")
+from ._calls import Claim
+from ._database import Database, Undo
+from ._errors import InProgress
+from ._lease.holder import Holder
+from ._lease.lease import lend
+from ._lease.nesting import pointing_to_the_leased_route
+from ._lease.progress import as_stored, from_json, to_json
+from ._lease.terms import Terms, require_text
 
 # For a decorator, a function of the arguments of each call.
 Key = str | Callable[..., str]
-
-
-class Database(Protocol):
-    def fetch(self, call: Call) -> Row: ...
-
-    def transaction(self) -> AbstractContextManager[object]:
-        """A transaction, or a savepoint if one is open."""
-
-    def outermost_transaction(self) -> AbstractContextManager[object]:
-        """A transaction that really commits. Raises TransactionError if it could not."""
-
-
-class Undo(Exception):
-    """Leaves a transaction block with a rollback."""
-
-
-def _to_json(value: object) -> str | None:
-    return None if value is None else json.dumps(value, allow_nan=False)
-
-
-def _from_json(text: str | None) -> Any:
-    return None if text is None else json.loads(text)
-
-
-def _as_stored(value: object) -> Any:
-    """The first attempt gets what a retry would: a list for a tuple, for one."""
-    return _from_json(_to_json(value))
 
 
 @dataclass(frozen=True)
@@ -61,33 +35,16 @@ class Job:
         )
         return replace(self, key=key, scope=scope, request=request)
 
-    def begin_lease(self, lease: timedelta) -> Call:
-        if lease is None:
-            raise TypeError("lease must be a datetime.timedelta, not None.")
-        return self.begin(lease)
-
-    def begin(self, lease: timedelta | None = None) -> Call:
-        # The server would only say that no function takes such arguments.
-        for name, value in ("key", self.key), ("scope", self.scope):
-            if not isinstance(value, str):
-                raise TypeError(f"{name} must be a str, not {type(value).__name__}.")
-            # Each driver refuses these in its own way.
-            if re.search(r"[\0\ud800-\udfff]", value):
-                raise InvalidInput(f"{name} must not contain NUL or half of a surrogate pair.")
-        _calls.require_durations(ttl=self.ttl, wait=self.wait, lease=lease)
-        request = _to_json(self.request)
-        return _calls.begin(
-            self.key, self.scope, request, ttl=self.ttl, wait=self.wait, lease=lease
+    async def claim(self, db: Database, lease: timedelta | None = None) -> Claim:
+        require_text(key=self.key, scope=self.scope)
+        _calls.require_durations(ttl=self.ttl, wait=self.wait)
+        call = _calls.begin(
+            self.key, self.scope, to_json(self.request), ttl=self.ttl, wait=self.wait, lease=lease
         )
-
-    def claim(self, row: Row) -> Claim:
-        claim = Claim.of(row)
+        claim = Claim.of(await db.fetch(call))
         if claim.outcome == "in_progress":
             raise InProgress(f"The key {self.key!r} of the scope {self.scope!r} is in progress.")
         return claim
-
-    def finish(self, result: object, token: str | None = None) -> Call:
-        return _calls.finish(self.key, self.scope, _to_json(result), token=token)
 
 
 class Attempt:
@@ -96,109 +53,46 @@ class Attempt:
     def __init__(self, claim: Claim) -> None:
         self.is_new: bool = claim.outcome == "new"
         """Whether the work is still to be done."""
-        self.result: Any = _from_json(claim.response)
+        self.result: Any = from_json(claim.response)
         """Set it to a JSON value when the attempt is new. A retry finds that value here."""
-        self._claim = claim
 
-    def _finish(self, job: Job) -> Call:
-        if self._claim.outcome != "new":
-            # A block that forgot to ask is_new must still not commit twice.
-            self.result = _from_json(self._claim.response)
-            raise Undo
-        self.result = _as_stored(self.result)
-        return job.finish(self.result)
+    def _return(self, value: object) -> None:
+        self.result = value
 
 
-class LeaseState:
-    """What the synchronous and the asynchronous lease share: everything but running a call."""
-
-    def __init__(self, job: Job, duration: timedelta, claim: Claim) -> None:
-        self.is_new: bool = claim.outcome == "new"
-        """Whether the work is still to be done, or to be completed."""
-        self.checkpoint: Any = _from_json(claim.checkpoint)
-        """The progress that was last given to `save`, or None."""
-        self.attempt: int = claim.attempt
-        """1 at first, and one more after each takeover."""
-        self._job, self._duration, self._token = job, duration, claim.token
-        self._is_open, self._result = self.is_new, _from_json(claim.response)
-
-    @property
-    def result(self) -> Any:
-        """The JSON value that the finish stores, or that an earlier attempt stored."""
-        return self._result
-
-    @result.setter
-    def result(self, value: object) -> None:
-        self._require_open()
-        self._result = _as_stored(value)
-
-    def _save(self, progress: object) -> Call:
-        self._require_open()
-        job = self._job
-        return _calls.checkpoint(
-            job.key, job.scope, _to_json(progress), self._duration, self._token
-        )
-
-    def _saved(self, progress: object) -> None:
-        if progress is not None:
-            self.checkpoint = _as_stored(progress)
-
-    def _finish(self, result: object) -> Call:
-        self.result = self.result if result is None else result
-        return self._job.finish(self.result, self._token)
-
-    def _release(self) -> Call:
-        return _calls.release(self._job.key, self._job.scope, self._token)
-
-    def _require_open(self) -> None:
-        if not self._is_open:
-            raise TransactionError("The key is already finished. Do the work only if is_new.")
-
-    @contextmanager
-    def _logging_failed_release(self) -> Iterator[None]:
-        # The block's own exception matters more, and the lease ends by itself.
-        try:
-            yield
-        except Exception:
-            logger.warning("Could not release the key %r.", self._job.key, exc_info=True)
+@asynccontextmanager
+async def once(db: Database, job: Job) -> AsyncIterator[Attempt]:
+    with suppress(Undo):
+        async with db.transaction():
+            claim = await job.claim(db)
+            attempt = Attempt(claim)
+            yield attempt
+            if claim.outcome != "new":
+                # A block that forgot to ask is_new must still not commit twice.
+                attempt.result = from_json(claim.response)
+                raise Undo
+            attempt.result = as_stored(attempt.result)
+            await db.record(_calls.finish(job.key, job.scope, to_json(attempt.result)))
 
 
-class Lease(LeaseState):
-    """What `leased` gives its block."""
-
-    def __init__(self, db: Database, job: Job, duration: timedelta, claim: Claim) -> None:
-        super().__init__(job, duration, claim)
-        self._db = db
-
-    def save(self, progress: object = None) -> None:
-        """Renew the lease, and store a JSON value as the checkpoint unless it is None."""
-        self._db.fetch(self._save(progress))
-        self._saved(progress)
-
-    def finish(self, result: object = None) -> None:
-        """Store the result now. Call it in the transaction that makes the final writes."""
-        self._db.fetch(self._finish(result))
-        self._is_open = False
-
-
-@contextmanager
-def once(db: Database, job: Job) -> Iterator[Attempt]:
-    with suppress(Undo), db.transaction():
-        attempt = Attempt(job.claim(db.fetch(job.begin())))
-        yield attempt
-        db.fetch(attempt._finish(job))
-
-
-@contextmanager
-def leased(db: Database, job: Job, duration: timedelta) -> Iterator[Lease]:
-    with db.outermost_transaction():
-        lease = Lease(db, job, duration, job.claim(db.fetch(job.begin_lease(duration))))
+@asynccontextmanager
+async def leased(db: Database, job: Job, terms: Terms) -> AsyncIterator[Any]:
+    async with db.own_transaction():
+        with pointing_to_the_leased_route():
+            claim = await job.claim(db, terms.lease)
+        holder = Holder(db, terms, job.scope, job.key, claim, as_stored(job.request))
+        if call := holder.first_checkpoint():
+            await db.record(call)
     try:
-        yield lease
-        if lease._is_open:
-            lease.finish()
+        await db.let_go()
+        # Without these options a lease runs out as it always has, until the first step.
+        holder.start(renew=terms.kind is not None or terms.renew_for is not None)
+        with lend(holder) as lease:
+            yield lease
+        if holder.is_new:
+            await holder.end()
     except Exception:
-        if lease.is_new:
-            with lease._logging_failed_release():
-                db.fetch(lease._release())
+        await holder.release()
         raise
+    finally:
+        await holder.close()

@@ -1,16 +1,25 @@
-"""`once` and `leased` on a psycopg connection."""
+"""Jobs on a psycopg connection. Nothing here imports psycopg before it is given one."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from . import _calls, _jobs
 from ._blocks import Block
+from ._calls import Call, Row
+from ._coroutines import AsAsync, run_now
+from ._database import Database
 from ._errors import TransactionError
-from ._jobs import Attempt, Job, Key, Lease
+from ._jobs import Attempt, Job, Key
+from ._lease import abandoned
+from ._lease import lookup as _lookup
+from ._lease.abandoned import Completion
+from ._lease.lease import Lease
+from ._lease.lookup import KeyState
+from ._lease.terms import Terms
 
 if TYPE_CHECKING:
     import psycopg
@@ -18,7 +27,7 @@ if TYPE_CHECKING:
 
 # A connection's own cursors may bind on the client, which would put requests and tokens in the
 # server's log.
-def fetch(db: psycopg.Connection[Any], call: _calls.Call) -> _calls.Row:
+def _fetch(db: psycopg.Connection[Any], call: Call) -> Row:
     from psycopg import RawCursor, rows
 
     with _calls.job_errors(), RawCursor(db, row_factory=rows.tuple_row) as cursor:
@@ -26,7 +35,7 @@ def fetch(db: psycopg.Connection[Any], call: _calls.Call) -> _calls.Row:
         return row
 
 
-async def fetch_async(db: psycopg.AsyncConnection[Any], call: _calls.Call) -> _calls.Row:
+async def _fetch_async(db: psycopg.AsyncConnection[Any], call: Call) -> Row:
     from psycopg import AsyncRawCursor, rows
 
     with _calls.job_errors():
@@ -36,27 +45,52 @@ async def fetch_async(db: psycopg.AsyncConnection[Any], call: _calls.Call) -> _c
             return row
 
 
-def require_autocommit(db: psycopg.BaseConnection[Any]) -> None:
-    if not db.autocommit or db.info.transaction_status.name != "IDLE":
-        raise TransactionError(
-            "leased() needs a connection with autocommit=True and no open transaction, because the"
-            " lease and each checkpoint must be committed before the outside call."
-        )
+class PsycopgDatabase(Database):
+    def __init__(self, db: Any, is_async: bool = False) -> None:
+        if not hasattr(db, "transaction") or not hasattr(db, "pgconn"):
+            raise TypeError(
+                f"This needs a connection of psycopg 3, not {type(db).__name__}. For another"
+                " driver, use idempotency_pg.sqlalchemy or idempotency_pg.django."
+            )
+        self._db, self.is_async = db, is_async
+        info = db.info
+        self._name = info.host, info.port, info.dbname
 
+    async def fetch(self, call: Call) -> Row:
+        schema = _calls.schemas.get(self._name)
+        if schema is None:
+            [schema] = await self._run(_calls.FIND_SCHEMA)
+            _calls.schemas[self._name] = schema
+        return await self._run(call._replace(schema=schema))
 
-@dataclass
-class _Database:
-    db: psycopg.Connection[Any]
+    async def renew(self, call: Call) -> None:
+        # There is no other connection. psycopg lets threads and tasks take turns on this one.
+        if self._db.info.transaction_status.name == "IDLE":
+            await self.fetch(call)
 
-    def fetch(self, call: _calls.Call) -> _calls.Row:
-        return fetch(self.db, call)
+    def transaction(self) -> AbstractAsyncContextManager[object]:
+        block = self._db.transaction()
+        return block if self.is_async else AsAsync(block)
 
-    def transaction(self) -> AbstractContextManager[object]:
-        return self.db.transaction()
+    @asynccontextmanager
+    async def own_transaction(self) -> AsyncIterator[None]:
+        await self.require_no_transaction()
+        async with self.transaction():
+            yield
 
-    def outermost_transaction(self) -> AbstractContextManager[object]:
-        require_autocommit(self.db)
-        return self.db.transaction()
+    async def require_no_transaction(self) -> None:
+        if not self._db.autocommit or self.in_transaction():
+            raise TransactionError(
+                "A lease needs a connection with autocommit=True and no open transaction, because"
+                " the lease and each checkpoint must be committed before the outside call."
+            )
+
+    def in_transaction(self) -> bool:
+        # A renewal makes the connection active, but in no transaction.
+        return self._db.info.transaction_status.name in ("INTRANS", "INERROR")
+
+    async def _run(self, call: Call) -> Row:
+        return await _fetch_async(self._db, call) if self.is_async else _fetch(self._db, call)
 
 
 def once(
@@ -76,7 +110,8 @@ def once(
     As a decorator it calls the function only the first time, and returns that call's result. `key`,
     `scope` and `request` may then be functions, which get the arguments of each call.
     """
-    return Block(Job(key, scope, request, ttl, wait), lambda job: _jobs.once(_Database(db), job))
+    job = Job(key, scope, request, ttl, wait)
+    return Block(job, lambda job: _jobs.once(PsycopgDatabase(db), job))
 
 
 def leased(
@@ -88,11 +123,41 @@ def leased(
     request: object = None,
     ttl: timedelta | None = None,
     wait: timedelta | None = None,
+    kind: str | None = None,
+    renew_for: timedelta | None = None,
 ) -> Block[Lease]:
     """Hold the key for `lease` while a block does work outside the database.
 
     The end of the block finishes the key, and an exception releases it for the next attempt. `db`
     must be in autocommit mode. Raises what `once` raises, and LeaseLost after a takeover.
+
+    `kind` names the work for `complete_abandoned`, and has the request stored until the finish.
+    With either it or `renew_for`, or from the first step on, the lease is renewed for `renew_for`,
+    which is 10 minutes by default.
     """
-    job = Job(key, scope, request, ttl, wait)
-    return Block(job, lambda job: _jobs.leased(_Database(db), job, lease))
+    return Block(
+        Job(key, scope, request, ttl, wait),
+        lambda job: _jobs.leased(PsycopgDatabase(db), job, Terms(lease, kind, renew_for)),
+    )
+
+
+def lookup(db: psycopg.Connection[Any], key: str, *, scope: str) -> KeyState:
+    """Tell what became of a key, without claiming it."""
+    return run_now(_lookup.lookup(PsycopgDatabase(db), key, scope))
+
+
+def complete_abandoned(
+    db: psycopg.Connection[Any],
+    function: Callable[[Lease], object],
+    *,
+    kind: str,
+    lease: timedelta,
+    limit: int = 100,
+    renew_for: timedelta | None = None,
+) -> Completion:
+    """Take over up to `limit` abandoned keys of a kind, and finish each with `function(lease)`.
+
+    A key whose function fails is logged, and left for the next run. Several runs may overlap.
+    """
+    terms = Terms(lease, kind, renew_for)
+    return run_now(abandoned.complete_abandoned(PsycopgDatabase(db), function, terms, limit))

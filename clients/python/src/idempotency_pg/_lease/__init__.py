@@ -1,0 +1,1 @@
+"""Leases, for jobs and for routes that call an outside service."""

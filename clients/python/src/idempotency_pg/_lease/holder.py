@@ -1,0 +1,282 @@
+"""One attempt's hold on a leased key, from the claim to the finish or the release."""
+
+import json
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
+from inspect import isawaitable, iscoroutine
+from typing import Any
+
+from .. import _calls
+from .._calls import Call, Claim
+from .._database import Database
+from .._errors import InvalidInput, LeaseLost, TransactionError, sqlstate
+from .progress import Progress, as_stored, from_json, step_key, to_json
+from .renewal import Renewal
+from .terms import Terms, require_text
+
+logger = logging.getLogger("idempotency_pg")
+
+
+class Holder:
+    """A job's. `_http.leased` derives a route's, whose result is a response."""
+
+    def __init__(
+        self, db: Database, terms: Terms, scope: str, key: str, claim: Claim, request: Any
+    ) -> None:
+        self.db, self.terms, self.scope, self.key, self.claim = db, terms, scope, key, claim
+        self.request = request
+        self.result: Any = from_json(claim.response)
+        self.progress = Progress.read(claim.checkpoint)
+        self.is_new = claim.outcome == "new"
+        self.is_finished = not self.is_new
+        self._renewal = Renewal(terms, self._renew)
+        self._may_renew = True
+        self._steps_taken: set[str] = set()
+        self._running_step: str | None = None
+        self._row_is_locked = False
+        # Whether a checkpoint or the finish went into a transaction that the application ends.
+        self._is_unconfirmed = False
+        # The progress without the request, until this attempt has done something about that.
+        self._withdrawn: Progress | None = None
+        # What the application may have caught, and what must still keep the key from finishing.
+        self._step_failures: dict[str, Exception] = {}
+        self._finish_failure: Exception | None = None
+
+    def first_checkpoint(self) -> Call | None:
+        """Stores what `complete_abandoned` needs. It must commit together with the claim."""
+        progress, kind = self.progress, self.terms.kind
+        if not self.is_new or kind is None or "kind" in progress.work:
+            return None
+        self._withdrawn = progress
+        self.progress = replace(progress, work={**progress.work, "kind": kind, **self._work()})
+        return self._checkpoint(self.progress)
+
+    def start(self, renew: bool) -> None:
+        """Call it once the claim has committed."""
+        # In a test that runs inside a transaction, no other connection can see the lease.
+        self._may_renew = self.is_new and not self.db.in_transaction()
+        if renew:
+            self._start_renewal()
+
+    async def save(self, value: object) -> None:
+        await self._require_open()
+        self.db.require_committable()
+        text = to_json(value)
+        progress = self.progress if text is None else replace(self.progress, checkpoint=text)
+        self._withdrawn = None
+        await self._record(self._checkpoint(None if text is None else progress))
+        await self.db.let_go()
+        self.progress, self._is_unconfirmed = progress, self.db.in_transaction()
+
+    async def step(
+        self, name: str, call: Callable[[str], object], writes: Callable[[Any], object] | None
+    ) -> Any:
+        require_text(name=name)
+        if not name:
+            raise InvalidInput("A step's name must not be empty.")
+        self._require_no_step()
+        self._running_step = name
+        try:
+            await self._require_open()
+            if name in self._steps_taken:
+                raise TransactionError(
+                    f"The step {name!r} has already been taken, and its call would be skipped."
+                    " Give each step a name of its own."
+                )
+            if name not in self.progress.steps:
+                await self._take_step(name, call, writes)
+        finally:
+            self._running_step = None
+        self._steps_taken.add(name)
+        return json.loads(self.progress.steps[name])
+
+    async def finish(self, result: object) -> None:
+        self._require_no_step()
+        await self._require_open()
+        for failure in self._step_failures.values():
+            raise failure
+        call = self._finish_call(result)
+        try:
+            await self._record(call)
+        except Exception as error:
+            self._finish_failure = error
+            raise
+        self.is_finished, self._finish_failure = True, None
+        self._is_unconfirmed = self.db.in_transaction()
+
+    async def end(self, result: object = None) -> None:
+        """The application's code has returned. Finish the key if it has not."""
+        if self.is_finished:
+            await self.db.let_go()
+            await self._confirm()
+        if self._finish_failure:
+            raise self._finish_failure
+        if not self.is_finished:
+            await self._finish_and_commit(result)
+
+    async def release(self) -> None:
+        """Raises nothing: the cause of the release matters more, and the lease ends by itself."""
+        try:
+            await self.db.discard()
+            if not (self.is_new and self.claim.token):
+                return
+            if self._withdrawn:
+                # The client may have been told that its request failed, so no job may complete it.
+                await self.db.record(self._checkpoint(self._withdrawn))
+            await self.db.record(_calls.release(self.key, self.scope, self.claim.token))
+            await self.db.let_go()
+        except LeaseLost:
+            pass
+        except Exception:
+            logger.warning("Could not release the key %r.", self.key, exc_info=True)
+
+    async def close(self) -> None:
+        """After a cancellation the key is not released, since its call may still be under way."""
+        self._may_renew = False
+        try:
+            await self.db.discard()
+            await self.db.let_go()
+        finally:
+            await self._renewal.stop()
+
+    async def call(self, function: Callable[..., object], *args: object) -> Any:
+        """Call a function of the application's, and await its result where that is possible."""
+        result = function(*args)
+        if not isawaitable(result):
+            return result
+        if self.db.is_async:
+            return await result
+        if iscoroutine(result):
+            result.close()
+        raise TypeError("A lease on a synchronous connection cannot run an async function.")
+
+    def _work(self) -> dict[str, object]:
+        return {} if self.request is None else {"request": to_json(self.request)}
+
+    def _finish_call(self, result: object) -> Call:
+        self.result = as_stored(self.result if result is None else result)
+        return _calls.finish(self.key, self.scope, to_json(self.result), token=self.claim.token)
+
+    def on_error(self, error: BaseException) -> None:
+        """A job stores no answer that could hide an error."""
+
+    def on_stray_write(self, sql: str, where: str, cure: str) -> None:
+        """A job may write where it likes."""
+
+    async def _take_step(
+        self, name: str, call: Callable[[str], object], writes: Callable[[Any], object] | None
+    ) -> None:
+        with self._noting_failure(name):
+            if self._renewal.lost:
+                raise self._renewal.lost
+            await self.db.require_no_transaction()
+            await self.db.let_go()
+        self._start_renewal()
+        self._withdrawn = None
+        result = await self.call(call, step_key(self.scope, self.key, name))
+
+        with self._noting_failure(name), _naming_step(name):
+            progress = self.progress.with_step(name, json.dumps(result, allow_nan=False))
+        async with self._step_transaction(name):
+            # First, so that an owner that was taken over writes nothing.
+            with self._noting_failure(name), _naming_step(name):
+                await self._record(self._checkpoint(progress))
+            if writes:
+                await self.call(writes, json.loads(progress.steps[name]))
+                # After an error that the writes have caught, COMMIT would roll back in silence.
+                await self.db.record(_calls.NOTHING)
+        self.progress = progress
+        self._step_failures.pop(name, None)
+        await self.db.let_go()
+
+    @asynccontextmanager
+    async def _step_transaction(self, name: str) -> AsyncIterator[None]:
+        self._row_is_locked, in_writes = True, False
+        try:
+            async with self.db.own_transaction():
+                in_writes = True
+                yield
+                in_writes = False
+        except Exception as error:
+            if not (in_writes or is_violation(error)):
+                self._step_failures[name] = error
+            raise
+        finally:
+            self._row_is_locked = False
+
+    @contextmanager
+    def _noting_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._step_failures[name] = error
+            raise
+
+    async def _finish_and_commit(self, result: object) -> None:
+        await self.finish(result)
+        await self.db.let_go()
+        self._is_unconfirmed = False
+
+    async def _confirm(self) -> None:
+        """Only the database knows whether the application has committed or rolled back."""
+        if not (self._is_unconfirmed and self.claim.token):
+            return
+        status, attempt, checkpoint = await self.db.read(_calls.standing(self.key, self.scope))
+        if status != "absent" and attempt != self.claim.attempt:
+            self.is_finished = False
+            raise LeaseLost(f"Another attempt has taken over the key {self.key!r}.")
+        if status in ("in_progress", "abandoned"):
+            self.progress = Progress.read(checkpoint)
+            if self.is_finished:
+                self.is_finished, self.result = False, None
+                self._finish_failure = TransactionError(
+                    "The transaction in which lease.finish() was called has rolled back, so the"
+                    " work is not done. Call finish() again, or let the exception through."
+                )
+        self._is_unconfirmed = self.db.in_transaction()
+
+    async def _require_open(self) -> None:
+        await self._confirm()
+        self.require_not_finished()
+
+    def require_not_finished(self) -> None:
+        if self.is_finished:
+            raise TransactionError("The key is already finished. Do the work only if is_new.")
+
+    def _require_no_step(self) -> None:
+        if self._running_step is not None:
+            raise TransactionError(
+                f"The step {self._running_step!r} is still running. Take one step after the other,"
+                " and finish after the last."
+            )
+
+    def _checkpoint(self, progress: Progress | None) -> Call:
+        text = progress.to_store() if progress else None
+        return _calls.checkpoint(self.key, self.scope, text, self.terms.lease, self.claim.token)
+
+    async def _record(self, call: Call) -> None:
+        # A request that needs no key and has none has no token, and stores nothing.
+        await self.db.record(call if self.claim.token else _calls.NOTHING)
+
+    def _start_renewal(self) -> None:
+        if self._may_renew and self.claim.token:
+            self._renewal.start(self.db.is_async)
+
+    async def _renew(self) -> None:
+        if not (self._row_is_locked or self.is_finished):
+            await self.db.renew(self._checkpoint(None))
+
+
+def is_violation(error: BaseException) -> bool:
+    """A broken constraint is the application's own error, which it may answer as it likes."""
+    return (sqlstate(error) or "").startswith("23")
+
+
+@contextmanager
+def _naming_step(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidInput, TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"The result of the step {name!r} cannot be stored: {error}") from error

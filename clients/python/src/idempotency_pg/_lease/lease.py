@@ -1,0 +1,137 @@
+"""The lease as the application sees it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from .._coroutines import run_now
+from .._errors import TransactionError
+from .holder import Holder
+from .progress import as_stored, from_json
+
+T = TypeVar("T")
+
+
+class LeaseState:
+    """What the synchronous and the asynchronous lease share."""
+
+    def __init__(self, holder: Holder) -> None:
+        self._holder = holder
+        self.is_new: bool = holder.is_new
+        """Whether the work is still to be done, or to be completed."""
+        self.attempt: int = holder.claim.attempt
+        """1 at first, and one more after each takeover."""
+        self.key: str = holder.key
+        self.scope: str = holder.scope
+        self.request: Any = holder.request
+        """A job's `request`, or a route's StoredRequest. `complete_abandoned` has it too."""
+        self._checkpoint: tuple[str | None, Any] = None, None
+
+    @property
+    def checkpoint(self) -> Any:
+        """The progress that was last given to `save`, or None."""
+        # The same object each time, so that the application can change it and then save it.
+        text = self._holder.progress.checkpoint
+        if text is not self._checkpoint[0]:
+            self._checkpoint = text, from_json(text)
+        return self._checkpoint[1]
+
+    @checkpoint.setter
+    def checkpoint(self, value: object) -> None:
+        self._checkpoint = self._holder.progress.checkpoint, value
+
+    @property
+    def result(self) -> Any:
+        """The JSON value that the finish stores, or that an earlier attempt stored."""
+        return self._holder.result
+
+    @result.setter
+    def result(self, value: object) -> None:
+        self._holder.require_not_finished()
+        self._holder.result = as_stored(value)
+
+    def _return(self, value: object) -> None:
+        """A decorated function may have finished the key itself."""
+        if not self._holder.is_finished:
+            self.result = value
+
+
+class Lease(LeaseState):
+    """What `leased` gives its block, and what `current_lease` returns."""
+
+    def step(
+        self,
+        name: str,
+        call: Callable[[str], object],
+        writes: Callable[[Any], object] | None = None,
+    ) -> Any:
+        """Make an outside call, unless an earlier attempt has saved its result, and return that.
+
+        `call` gets the key to pass on, and returns a JSON value. `writes` gets that value, and runs
+        in the transaction that saves it.
+
+            charge = lease.step("charge", lambda key: provider.charge(card, idempotency_key=key))
+        """
+        return run_now(self._holder.step(name, call, writes))
+
+    def save(self, progress: object = None) -> None:
+        """Renew the lease, and store a JSON value as the checkpoint unless it is None."""
+        run_now(self._holder.save(progress))
+
+    def finish(self, result: T | None = None) -> T | None:
+        """Store the result or a route's response, and return it.
+
+        Call it in the transaction that makes the final writes.
+        """
+        run_now(self._holder.finish(result))
+        return result
+
+
+class AsyncLease(LeaseState):
+    """Like `Lease`, on an asynchronous connection or session."""
+
+    async def step(
+        self,
+        name: str,
+        call: Callable[[str], object],
+        writes: Callable[[Any], object] | None = None,
+    ) -> Any:
+        """Like `Lease.step`. Both functions may be async."""
+        return await self._holder.step(name, call, writes)
+
+    async def save(self, progress: object = None) -> None:
+        """Like `Lease.save`."""
+        await self._holder.save(progress)
+
+    async def finish(self, result: T | None = None) -> T | None:
+        """Like `Lease.finish`."""
+        await self._holder.finish(result)
+        return result
+
+
+_current: ContextVar[LeaseState | None] = ContextVar("idempotency_pg lease", default=None)
+
+
+@contextmanager
+def lend(holder: Holder) -> Iterator[Any]:
+    """Goes around the application's code, and gives it its lease."""
+    lease = (AsyncLease if holder.db.is_async else Lease)(holder)
+    # A token could not be used if the block ended in another task, as a test's fixture may.
+    outer = _current.get()
+    _current.set(lease)
+    try:
+        with holder.db.observed(holder):
+            yield lease
+    finally:
+        _current.set(outer)
+
+
+def current_lease() -> Any:
+    """The Lease or AsyncLease of the view or the job that is running."""
+    lease = _current.get()
+    if lease is None:
+        raise TransactionError(
+            "There is no lease here. Give @idempotent the option lease, or use leased()."
+        )
+    return lease

@@ -1,0 +1,61 @@
+"""Runs a job on a session of any kind."""
+
+from collections.abc import Callable, Coroutine
+from datetime import timedelta
+from typing import Any, Protocol
+
+from .._coroutines import run_now
+from .._http.leased import ToAnswer
+from .._lease import abandoned
+from .._lease.terms import Terms
+from .database import SessionDatabase
+from .sessions import AnySession, sync_session_of
+
+
+def is_async(session: AnySession) -> bool:
+    # A scoped session must not be asked for its session yet: Flask's has none outside a request.
+    return any(kind.__module__.startswith("sqlalchemy.ext.asyncio") for kind in type(session).mro())
+
+
+def database_of(session: AnySession) -> SessionDatabase:
+    return SessionDatabase(sync_session_of(session), is_async(session))
+
+
+def run_on(session: AnySession, work: Callable[[SessionDatabase], Coroutine[Any, Any, Any]]) -> Any:
+    """Return the result, or for an asynchronous session the coroutine that gives it."""
+    coroutine = work(database_of(session))
+    return coroutine if is_async(session) else run_now(coroutine)
+
+
+class CompleteAbandoned(Protocol):
+    def __call__(
+        self,
+        session: AnySession,
+        function: Callable[[Any], object],
+        *,
+        kind: str,
+        lease: timedelta,
+        limit: int = 100,
+        renew_for: timedelta | None = None,
+    ) -> Any: ...
+
+
+def completer(to_answer: ToAnswer | None) -> CompleteAbandoned:
+    """Each framework has its own, since only it can store what its views return."""
+
+    def complete_abandoned(
+        session: AnySession,
+        function: Callable[[Any], object],
+        *,
+        kind: str,
+        lease: timedelta,
+        limit: int = 100,
+        renew_for: timedelta | None = None,
+    ) -> Any:
+        """Like `idempotency_pg.complete_abandoned`. Await it if the session is asynchronous."""
+        terms = Terms(lease, kind, renew_for)
+        return run_on(
+            session, lambda db: abandoned.complete_abandoned(db, function, terms, limit, to_answer)
+        )
+
+    return complete_abandoned

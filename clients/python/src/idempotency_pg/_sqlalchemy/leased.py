@@ -1,0 +1,100 @@
+"""One request to a view that calls an outside service, as FastAPI and Flask both handle it."""
+
+from collections.abc import Coroutine
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
+from sqlalchemy.util import await_only
+
+from .._coroutines import run_now
+from .._errors import IdempotencyError, sqlstate
+from .._http.answer import Answer
+from .._http.guard import Guard
+from .._http.leased import LeasedRoute, ToAnswer
+from .._http.options import Options
+from .._http.request import Arguments
+from .._http.strays import Strays
+from .._lease.lease import lend
+from .database import SessionDatabase
+from .held import HeldSession
+from .view import GuardedView
+
+T = TypeVar("T")
+
+
+class LeasedView(GuardedView):
+    """The session is held only for the claim. With an AsyncSession, call it in a greenlet."""
+
+    def __init__(
+        self, options: Options, strays: Strays, to_answer: ToAnswer, is_async: bool = False
+    ) -> None:
+        super().__init__(options, strays)
+        self._to_answer, self._is_async = to_answer, is_async
+        self._route: LeasedRoute | None = None
+        self._is_settled = False
+
+    def begin(
+        self, session: Session, key: str | None, scope: object, arguments: Arguments | None
+    ) -> Answer | None:
+        self._db = db = SessionDatabase(session, self._is_async)
+        db.require_implicit()
+        held = HeldSession(session, self.options)
+        try:
+            self.guard = Guard(held, self.options, key, scope, arguments)
+            if replay := self.guard.begin():
+                return replay
+            route = LeasedRoute.after(self.guard, db, self._to_answer, self.strays)
+            with db.keeping_objects():
+                held.commit(route.first_checkpoint())
+        finally:
+            held.rollback()
+        self._route = route
+        route.start(renew=True)
+        return None
+
+    def running(self) -> AbstractContextManager[object]:
+        assert self._route
+        return lend(self._route)
+
+    def needs_flush(self) -> bool:
+        return self._db.session.is_active and self._db.needs_flush()
+
+    def flush(self) -> None:
+        self._db.session.flush()
+
+    def may_answer_with(self, error: Exception) -> bool:
+        if isinstance(error, IdempotencyError | SQLAlchemyError) or sqlstate(error):
+            return False
+        return self._route is not None and not self._route.is_finished and self._db.owes_commit()
+
+    def settle(self, answer: Answer) -> tuple[Answer | None, bool]:
+        route, self._is_settled = self._route, True
+        assert route
+        sent = self._wait_for(route.settle(answer))
+        return (
+            None if sent == answer else sent,
+            route.outcome == "new" and not route.work_was_undone,
+        )
+
+    def fail(self, error: BaseException) -> Answer:
+        if self._route is None or self._is_settled:
+            raise error
+        self._is_settled = True
+        return self._wait_for(self._route.fail(error))
+
+    @property
+    def needs_close(self) -> bool:
+        return self._route is not None
+
+    def close(self) -> None:
+        if route := self._route:
+            assert self.guard
+            self.guard.outcome = route.outcome
+            if not self._is_settled:
+                self._wait_for(route.release())
+            self._wait_for(route.close())
+
+    def _wait_for(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return await_only(coroutine) if self._is_async else run_now(coroutine)
