@@ -10,6 +10,8 @@ create_payments($node);
 $node->safe_psql('postgres', <<'SQL');
 CREATE TABLE answers (key text, outcome text, response jsonb);
 CREATE SEQUENCE turns;
+CREATE VIEW receipts AS SELECT id AS payment_id, key FROM payments;
+CREATE FUNCTION charge_key(key text) RETURNS jsonb RETURN charge(jsonb_build_object('key', key));
 SQL
 
 sub query { return $node->safe_psql('postgres', shift); }
@@ -46,11 +48,14 @@ for my $isolation ('READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE')
 	is(race("$isolation, waiting", $isolation, "pay(k, wait => '3min')"),
 		0, "$isolation, waiting: all learn the response");
 }
-is( race(
-		'idem_call', 'READ COMMITTED',
-		"idem_call(k, 'charge', jsonb_build_object('key', k), wait => '3min')"),
-	0,
-	'idem_call: all learn the response');
+
+my $REQUEST = "jsonb_build_object('key', k), wait => '3min'";
+my %ONE_STATEMENT = (
+	'idem_call' => "idem_call(k, 'charge', $REQUEST)",
+	'idem_call by name' => "idem_call(k, 'charge_key', $REQUEST)",
+	'idem_insert' => "idem_insert(k, 'receipts', $REQUEST, response_columns => '{payment_id}')");
+
+is(race($_, 'READ COMMITTED', $ONE_STATEMENT{$_}), 0, "$_: all learn the response") for sort keys %ONE_STATEMENT;
 
 query("SELECT pay('storm')");
 run_clients($node, 'replays of one key are never in_progress', [ <<'SQL' ], '--client=16', '--transactions=500');

@@ -15,6 +15,8 @@ my ($client, $rival) = map { IdemConnection->new($node->connstr('postgres')) } 1
 
 $client->query(<<'SQL');
 CREATE FUNCTION echo(jsonb) RETURNS jsonb RETURN $1;
+CREATE PROCEDURE twice(INOUT n integer, OUT m integer) LANGUAGE sql AS 'SELECT n, 2 * n';
+CREATE TABLE numbers (n integer);
 
 CREATE PROCEDURE rounds(first integer, last integer) LANGUAGE plpgsql AS $$
 DECLARE
@@ -45,6 +47,10 @@ BEGIN
         ASSERT (idem_finish(key, scope => 'brief')).outcome = 'new';
         ASSERT (idem_begin('held')).outcome = 'in_progress';
         ASSERT (idem_stats()).new > 0;
+        IF n % 10 = 0 THEN
+            ASSERT (idem_call(key, 'twice', '{"n": 1}', 'call')).outcome = 'new';
+            ASSERT (idem_insert(key, 'numbers', '[{"n": 1}, {}]', 'insert')).outcome = 'new';
+        END IF;
         IF n % 100 = 0 THEN
             ASSERT (idem_begin('held', wait => '1ms')).outcome = 'in_progress';
             PERFORM idem_purge();

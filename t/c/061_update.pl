@@ -9,12 +9,16 @@ use IdemTest qw(start_node);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my %RELEASED = ('idempotency--0.1.0.sql' => '350b78207200fa5d7575e7e8d0aa8df070c78cef0da043bea91c3f69c59270fc');
+my %RELEASED = (
+	'idempotency--0.1.0.sql' => '350b78207200fa5d7575e7e8d0aa8df070c78cef0da043bea91c3f69c59270fc',
+	'idempotency--0.1.0--0.2.0.sql' => 'b0f6e774e0360a730e4c309c6cd38884d1b9bbd5553324f39f5cec97e53bafc5',
+	'idempotency--0.2.0.sql' => '606dd5d8ca81d957663a28c06c0b1cc3d7b27b11ce08c7690a2d5f91c5354bbb');
 
 is(sha256_hex(slurp_file("sql/install/$_")), $RELEASED{$_}, "$_ is as it was released") for sort keys %RELEASED;
 
 my $node = start_node('update');
 my $CREATE_OLD = "CREATE EXTENSION idempotency VERSION '0.1.0'";
+my $CREATE_LAST = "CREATE EXTENSION idempotency VERSION '0.2.0'";
 my $UPDATE = 'ALTER EXTENSION idempotency UPDATE';
 
 $node->safe_psql('postgres', <<'SQL');
@@ -60,11 +64,11 @@ my %CASES = (
 for my $case (sort keys %CASES)
 {
 	my ($before, $after) = @{ $CASES{$case} };
+	my $fresh = describe_extension($node, database_after($before, 'CREATE EXTENSION idempotency', $after));
 
-	is_deeply(
-		describe_extension($node, database_after($before, $CREATE_OLD, $after, $UPDATE)),
-		describe_extension($node, database_after($before, 'CREATE EXTENSION idempotency', $after)),
-		"$case, an update ends as a fresh install does");
+	is_deeply(describe_extension($node, database_after($before, $_, $after, $UPDATE)),
+		$fresh, "$case, an update after $_ ends as a fresh install does")
+	  for $CREATE_OLD, $CREATE_LAST;
 }
 
 my $granted = database_after('CREATE ROLE retired', $CREATE_OLD, 'GRANT SELECT ON idempotency.key_store TO retired', $UPDATE);
@@ -96,6 +100,26 @@ WHERE proname IN ('idem_recover', 'idem_redact', 'idem_holder', 'idem_health')
 SQL
 is($keeper->rows_or_error('INSERT INTO idempotency.key_store DEFAULT VALUES'),
 	'42501', "it gains no right on another table that it has put under the key table's name");
+$keeper->hang_up;
+
+# Since 0.2.0 the extension's owner need be no superuser.
+my $trusted = database_after('SET ROLE keeper', $CREATE_LAST);
+$keeper = IdemConnection->new($node->connstr($trusted) . ' user=keeper');
+for my $arguments ('integer', 'text, regclass, jsonb, text, interval, interval, timestamptz, text[]')
+{
+	is($keeper->rows_or_error("BEGIN; CREATE FUNCTION idem_insert($arguments) RETURNS int RETURN 1; $UPDATE"),
+		'42723', "the owner's idem_insert($arguments) is not adopted");
+	$keeper->query('ROLLBACK');
+}
+$keeper->query(<<"SQL");
+CREATE TABLE pg_temp.pg_proc (LIKE pg_catalog.pg_extension);
+CREATE FUNCTION format(text, regprocedure, regrole) RETURNS text RETURN 'ALTER ROLE keeper SUPERUSER';
+ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO app;
+SQL
+$node->safe_psql($trusted, 'ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO app');
+$keeper->query($UPDATE);
+is_deeply(describe_extension($node, $trusted), describe_extension($node, 'postgres'),
+	"the owner's update uses none of its objects, and gives it nothing");
 $keeper->hang_up;
 
 done_testing();

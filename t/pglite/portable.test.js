@@ -29,6 +29,28 @@ test("a request runs once and replays, also after the script has run again", asy
   assert.deepEqual(await value("SELECT response FROM idem_call('c', 'echo', '[1]')"), [1]);
 });
 
+test("one statement guards an insert, a function or a procedure", async () => {
+  await db.exec(`
+    CREATE TABLE payments (id bigint GENERATED ALWAYS AS IDENTITY, amount bigint DEFAULT 7);
+    CREATE FUNCTION pay(amount bigint) RETURNS bigint LANGUAGE sql
+      AS 'INSERT INTO payments (amount) VALUES (amount) RETURNING id';
+    CREATE PROCEDURE twice(INOUT n bigint) LANGUAGE sql AS 'SELECT 2 * n'`);
+  const rows = [
+    { id: 1, amount: 5 },
+    { id: 2, amount: 7 },
+  ];
+  for (const outcome of ["new", "replay"]) {
+    const answer = (call) => row(`SELECT outcome, response FROM ${call}`);
+    assert.deepEqual(await answer(`idem_insert('rows', 'payments', '[{"amount": 5}, {}]')`), {
+      outcome,
+      response: rows,
+    });
+    assert.deepEqual(await answer(`idem_call('function', 'pay', '{"amount": 9}')`), { outcome, response: 3 });
+    assert.deepEqual(await answer(`idem_call('procedure', 'twice', '{"n": 2}')`), { outcome, response: 4 });
+  }
+  assert.equal(await value("SELECT count(*) FROM payments"), 3);
+});
+
 test("the safety checks raise their errors", async () => {
   await db.exec("SELECT idem_once('used', '1')");
   await assert.rejects(row("SELECT idem_once('used', '2')"), { code: "ID001" });
