@@ -63,35 +63,22 @@ case $* in
     *) die "unknown option: $*. The only option is --portable." ;;
 esac
 
-scene "A table of payments, and a function that charges"
-client "CREATE TABLE payments (id bigint GENERATED ALWAYS AS IDENTITY, amount bigint);" "CREATE TABLE"
-client "CREATE FUNCTION charge(request jsonb) RETURNS jsonb LANGUAGE sql AS \$\$
-    INSERT INTO payments (amount) VALUES ((request->>'amount')::bigint)
-    RETURNING jsonb_build_object('payment_id', id)
-\$\$;" "CREATE FUNCTION"
-
 scene "Unguarded: the answer is lost, the client retries, and the customer pays twice"
-client "SELECT charge('{\"amount\": 100}');" '{"payment_id": 1}'
-client "SELECT charge('{\"amount\": 100}');" '{"payment_id": 2}'
+client "CREATE TABLE payments (id bigint GENERATED ALWAYS AS IDENTITY, amount bigint);" "CREATE TABLE"
+client "INSERT INTO payments (amount) VALUES (100) RETURNING *;" "1 |    100"
+client "INSERT INTO payments (amount) VALUES (100) RETURNING *;" "2 |    100"
 client "SELECT count(*), sum(amount) FROM payments;" "2 | 200"
 client "TRUNCATE payments RESTART IDENTITY;" TRUNCATE
 
 scene "Guarded: the retry gets the first answer, and there is one payment"
-client "CREATE FUNCTION pay(key text, request jsonb) RETURNS idem_result LANGUAGE plpgsql AS \$\$
-DECLARE
-    claim idem_result := idem_begin(key, request);
-BEGIN
-    IF claim.outcome <> 'new' THEN RETURN claim; END IF;
-    RETURN idem_finish(key, charge(request));
-END \$\$;" "CREATE FUNCTION"
 
 # pay KEY AMOUNT
 pay() {
-    echo "SELECT outcome, response FROM pay('$1', '{\"amount\": $2}');"
+    echo "SELECT outcome, response FROM idem_insert('$1', 'payments', '{\"amount\": $2}');"
 }
 
-client "$(pay order-1 100)" 'new     | {"payment_id": 1}'
-client "$(pay order-1 100)" 'replay  | {"payment_id": 1}'
+client "$(pay order-1 100)" 'new     | {"id": 1, "amount": 100}'
+client "$(pay order-1 100)" 'replay  | {"id": 1, "amount": 100}'
 client "SELECT count(*), sum(amount) FROM payments;" "1 | 100"
 
 scene "The same key with another amount is refused"
@@ -108,24 +95,32 @@ kill_slow_client
 client "$(pay order-2 200)" new
 client "SELECT count(*), sum(amount) FROM payments;" "2 | 300"
 
+scene "A stored function needs no wrapper: the request's members are its arguments"
+client "CREATE FUNCTION charge(amount bigint) RETURNS jsonb LANGUAGE sql AS \$\$
+    INSERT INTO payments (amount) VALUES (amount) RETURNING jsonb_build_object('payment_id', id)
+\$\$;" "CREATE FUNCTION"
+call="SELECT outcome, response FROM idem_call('order-3', 'charge', '{\"amount\": 300}');"
+client "$call" 'new     | {"payment_id": 4}'
+client "$call" 'replay  | {"payment_id": 4}'
+
 scene "Work outside the database: a lease outlives the transaction, and a crash"
-lease="SELECT outcome, attempt, checkpoint, token FROM idem_begin('order-3', '{\"amount\": 300}', lease => '1min')"
+lease="SELECT outcome, attempt, checkpoint, token FROM idem_begin('order-4', '{\"amount\": 400}', lease => '1min')"
 connect_slow_client
 slow_client "$lease \\gset" ""
 slow_client "SELECT :'outcome' AS outcome, :'token' AS token;" new
 slow_client "\\o $sandbox/token \\qecho :token \\o" "" >/dev/null
 client "$lease;" in_progress
-slow_client "SELECT idem_checkpoint('order-3', '{\"authorized\": \"auth_7\"}', lease => '1s', token => :'token');" +
+slow_client "SELECT idem_checkpoint('order-4', '{\"authorized\": \"auth_7\"}', lease => '1s', token => :'token');" +
 kill_slow_client
-await "SELECT outcome = 'abandoned' FROM idem_lookup('order-3')"
+await "SELECT outcome = 'abandoned' FROM idem_lookup('order-4')"
 
 scene "The lease has run out: the retry takes over, from the checkpoint"
-client "SELECT outcome, attempt, checkpoint FROM idem_begin('order-3', '{\"amount\": 300}');
-        SELECT outcome, response FROM idem_finish('order-3', charge('{\"amount\": 300}'));" \
+client "SELECT outcome, attempt, checkpoint FROM idem_begin('order-4', '{\"amount\": 400}');
+        SELECT outcome, response FROM idem_finish('order-4', charge(400));" \
     'new     |       2 | {"authorized": "auth_7"}'
 
 scene "Should the first owner come back, it is refused and its payment rolls back"
-client "SELECT idem_finish('order-3', charge('{\"amount\": 300}'), token => '$(<"$sandbox/token")');" ID003
-client "SELECT count(*), sum(amount) FROM payments;" "3 | 600"
+client "SELECT idem_finish('order-4', charge(400), token => '$(<"$sandbox/token")');" ID003
+client "SELECT count(*), sum(amount) FROM payments;" "4 | 1000"
 
-printf '\nThree orders, three payments. To try it yourself: ./run psql%s\n' "${1:+ $1}"
+printf '\nFour orders, four payments. To try it yourself: ./run psql%s\n' "${1:+ $1}"

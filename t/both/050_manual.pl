@@ -1,4 +1,4 @@
-# The SQL of the README and of the tutorial prints what they say it does.
+# The SQL of the README, the tutorial and the protocol prints what they say it does.
 use strict;
 use warnings;
 
@@ -48,5 +48,13 @@ sub check_page
 local @ENV{qw(PGHOST PGPORT PGDATABASE)} = ($node->host, $node->port, 'postgres');
 check_page('README.md');
 check_page('docs/tutorial.md');
+
+my ($restock) = map { $_->{sql} } sql_blocks('docs/protocol.md');
+
+$node->safe_psql('postgres', 'CREATE TABLE stock AS SELECT 7 AS item, 0 AS quantity');
+is($node->safe_psql('postgres', "$restock $restock TABLE stock"),
+	qq(new|[{"quantity": 5}]\nreplay|[{"quantity": 5}]\n7|5), "the protocol's single statement runs once");
+is($node->safe_psql('postgres', $restock =~ s/AND \(SELECT outcome FROM claim\) = 'new'//r . 'TABLE stock'),
+	qq(replay|[{"quantity": 5}]\n7|10), 'and twice without its condition, as the page warns');
 
 done_testing();
