@@ -159,8 +159,21 @@ def test_the_keys_serve_every_tenant_and_outlive_the_first(db, edition):
     db.execute("DROP SCHEMA first CASCADE")
     assert not is_new(db)
     db.execute(sql.SQL("SELECT {}.idem_lookup('key')").format(sql.Identifier(schema)))
-    with pytest.raises(ValueError, match="63 bytes"):
-        install(db, schema="é" * 32)
+
+
+@pytest.mark.parametrize("schema", ["", "é" * 32, "idempotency"])
+def test_a_schema_that_cannot_serve_is_refused(schema):
+    with pytest.raises(ValueError, match="schema"):
+        install("dbname=unused", schema=schema)
+
+
+def test_functions_that_went_with_their_schema_come_back(db):
+    db.execute("CREATE SCHEMA home; SET search_path = home")
+    db.execute(PORTABLE)
+    assert is_new(db)
+    db.execute("DROP SCHEMA home CASCADE; CREATE SCHEMA home")
+    install(db)
+    assert not is_new(db)
 
 
 def test_a_portable_edition_stays_and_is_upgraded_from_any_tenant(db):
