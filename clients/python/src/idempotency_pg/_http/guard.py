@@ -52,22 +52,22 @@ class Guard:
         arguments: Arguments | None,
     ) -> None:
         """A request without a key needs no `arguments`."""
-        self._scope = require_scope(scope, key)
-        self._transaction, self._options, self._key = transaction, options, key
-        self._arguments = arguments or Arguments(None, b"")
+        self.scope = require_scope(scope, key)
+        self._transaction, self.options, self.key = transaction, options, key
+        self.arguments = arguments or Arguments(None, b"")
         # Whatever stores nothing counts as rolled back.
         self.outcome: Outcome = "rolled_back"
         self.claim: Claim | None = None
 
     def begin(self) -> Answer | None:
         """Return a replay, or None if the view is to run. Raises a Problem to refuse."""
-        if self._key is None:
+        if self.key is None:
             return None
         try:
-            claim = self._claim(self._key, self._arguments.request_body)
+            claim = self._claim(self.key, self.arguments.request_body)
         except KeyReused:
             self.outcome = "reused"
-            claim = self._claim_released_format(self._key)
+            claim = self._claim_released_format(self.key)
         self.claim = claim
         if claim.outcome == "in_progress":
             self.outcome = "in_progress"
@@ -79,8 +79,8 @@ class Guard:
 
     def report(self) -> None:
         """Tell the application's hook what became of the key."""
-        if self._key is not None:
-            self._options.report(self.outcome)
+        if self.key is not None:
+            self.options.report(self.outcome)
 
     def settle(self, answer: Answer) -> Answer | None:
         """Commit the view's work if its answer allows. Return a replay to send instead, if any."""
@@ -113,21 +113,19 @@ class Guard:
         return None
 
     def _finish(self, answer: Answer) -> Call | None:
-        if self._key is None:
+        if self.key is None:
             return None
         headers = answer.headers_to_store()
-        return _calls.finish(
-            self._key, self._scope, headers, status=answer.status, body=answer.body
-        )
+        return _calls.finish(self.key, self.scope, headers, status=answer.status, body=answer.body)
 
     def _claim(self, key: str, request_body: bytes) -> Claim:
         call = _calls.begin(
             key,
-            self._scope,
-            self._arguments.request,
-            ttl=self._options.ttl,
-            wait=self._options.wait,
-            lease=self._options.lease,
+            self.scope,
+            self.arguments.request,
+            ttl=self.options.ttl,
+            wait=self.options.wait,
+            lease=self.options.lease,
             request_body=request_body,
         )
         try:
@@ -140,10 +138,10 @@ class Guard:
             raise
 
     def _claim_released_format(self, key: str) -> Claim:
-        if self._arguments.released_request_body is not None:
+        if self.arguments.released_request_body is not None:
             self._transaction.rollback()
             try:
-                claim = self._claim(key, self._arguments.released_request_body)
+                claim = self._claim(key, self.arguments.released_request_body)
                 if claim.outcome == "replay":
                     return claim
             except KeyReused:

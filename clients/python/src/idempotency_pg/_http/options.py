@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Literal, get_args
 
 from .._calls import require_durations
+from .._lease.terms import Terms
 
 DEFAULT_HEADER = "Idempotency-Key"
 DEFAULT_MAX_BODY = 102_400
@@ -31,6 +32,8 @@ class Options:
     other_connections: OtherConnections = "warn"
     lease: timedelta | None = None
     documentation_url: str | None = None
+    kind: str | None = None
+    renew_for: timedelta | None = None
 
     def __post_init__(self) -> None:
         require_durations(ttl=self.ttl, wait=self.wait, lease=self.lease)
@@ -39,6 +42,8 @@ class Options:
                 raise ValueError(f"{name} must be positive.")
         if self.wait is not None and self.wait < timedelta(0):
             raise ValueError("wait must not be negative.")
+        if self.terms is None and (self.kind, self.renew_for) != (None, None):
+            raise ValueError("kind and renew_for need the option lease.")
         if not isinstance(self.max_body, int) or self.max_body < 0:
             raise ValueError(f"max_body must be a number of bytes, not {self.max_body!r}.")
         if self.isolation is not None:
@@ -49,6 +54,10 @@ class Options:
         url = self.documentation_url
         if url is not None and not re.fullmatch(r"[!-;=?-~]+", url):
             raise ValueError(f"documentation_url must be a percent-encoded URL, not {url!r}.")
+
+    @property
+    def terms(self) -> Terms | None:
+        return None if self.lease is None else Terms(self.lease, self.kind, self.renew_for)
 
     @property
     def isolation_statement(self) -> str | None:

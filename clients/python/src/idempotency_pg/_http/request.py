@@ -2,11 +2,13 @@
 
 import re
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 from python_multipart.multipart import parse_options_header
 
 from . import json_text
 from .multipart import Part, encode_parts, parse_parts
+from .stored_request import StoredRequest
 
 _MEDIA_TYPE = re.compile(r"[a-z0-9][-a-z0-9!#$&^_]{0,126}/[a-z0-9][-a-z0-9!#$&^_.+]{0,126}")
 
@@ -24,10 +26,22 @@ class Arguments(NamedTuple):
     request_body: bytes
     released_request_body: bytes | None = None
     """What the guard of version 0.1.0 passed, if that differs."""
+    stored: StoredRequest | None = None
+    """What a leased route knows of the request."""
 
 
 def read_request(target: Target, content_type: str, body: bytes) -> tuple[Arguments, bytes]:
     """Return the arguments, and the body for the view, in which JSON is plain UTF-8."""
+    arguments, for_view = _compare(target, content_type, body)
+    return arguments._replace(stored=_stored(target, content_type, body)), for_view
+
+
+def _stored(target: Target, content_type: str, body: bytes) -> StoredRequest:
+    line = target.path + (b"?" + target.query if target.query else b"")
+    return StoredRequest(target.method, line.decode("latin-1"), content_type, body)
+
+
+def _compare(target: Target, content_type: str, body: bytes) -> tuple[Arguments, bytes]:
     if not body:
         return Arguments(None, _head(target, None)), body
 
@@ -52,7 +66,11 @@ def read_request(target: Target, content_type: str, body: bytes) -> tuple[Argume
 
 def read_parsed_request(target: Target, parts: list[Part]) -> Arguments:
     """For a multipart body of which a framework has kept only the parts."""
-    return Arguments(None, _head(target, "multipart/form-data") + encode_parts(parts))
+    arguments = Arguments(None, _head(target, "multipart/form-data") + encode_parts(parts))
+    if any(part.file_name is not None for part in parts):
+        return arguments
+    form = urlencode([(part.name, part.content) for part in parts]).encode()
+    return arguments._replace(stored=_stored(target, "application/x-www-form-urlencoded", form))
 
 
 def is_json(media_type: str) -> bool:

@@ -13,7 +13,7 @@ class Strays:
     """There is one for each route, so that it warns once."""
 
     def __init__(self, route: str, options: Options) -> None:
-        self._route, self._policy = route, options.other_connections
+        self.route, self._policy = route, options.other_connections
         self._has_warned = False
 
     @property
@@ -25,7 +25,7 @@ class Strays:
         if not self.is_watching or (write := find_write(sql)) is None:
             return
         message = (
-            f"The view {self._route} ran {write} {where}. That write does not commit with the key,"
+            f"The view {self.route} ran {write} {where}. That write does not commit with the key,"
             f' so a retry can repeat it. {cure} If this is meant, pass other_connections="allow".'
         )
         if self._policy == "refuse":

@@ -1,5 +1,7 @@
 """One request to a guarded view, as FastAPI and Flask both handle it."""
 
+from contextlib import AbstractContextManager
+
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
@@ -11,6 +13,7 @@ from .._http.options import Options
 from .._http.problem import Problem
 from .._http.request import Arguments
 from .._http.strays import Strays
+from .._lease.nesting import in_guarded_view
 from .connection import is_unreachable
 from .held import Current, HeldSession, as_current
 
@@ -19,6 +22,7 @@ class GuardedView(Current):
     """The view runs in `as_current`, between `begin` and `settle`. `close` always follows."""
 
     options: Options
+    strays: Strays
 
     def __init__(self, options: Options, strays: Strays) -> None:
         super().__init__(options, strays)
@@ -40,6 +44,17 @@ class GuardedView(Current):
         else:
             held.hold(has_key=key is not None)
         return replay
+
+    def running(self) -> AbstractContextManager[object]:
+        """Goes around the view's function alone."""
+        return in_guarded_view(self.strays.route)
+
+    def needs_flush(self) -> bool:
+        return self.held is not None and self.held.needs_flush()
+
+    def flush(self) -> None:
+        assert self.held
+        self.held.flush()
 
     def may_answer_with(self, error: Exception) -> bool:
         """Whether an exception may stand for a success, as a redirect after a commit does."""

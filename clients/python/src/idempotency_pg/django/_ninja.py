@@ -74,14 +74,14 @@ def respond(
 ) -> HttpResponseBase:
     operation, arguments = vars(request).pop(_CALL)
 
-    def call_view() -> HttpResponseBase:
+    def render(result: object) -> HttpResponseBase:
         # The view sets its headers on this argument, if it has one.
         blank = values.get(operation.signature.response_arg)
         if blank is None:
             blank = operation.api.create_temporal_response(request)
-        return operation._result_to_response(request, view(), blank)
+        return operation._result_to_response(request, result, blank)
 
-    return route.respond(request, call_view, arguments)
+    return route.respond(request, view, render, arguments)
 
 
 def _document(operation: Any, route: Route) -> None:

@@ -16,6 +16,8 @@ from .._http.options import Options
 from .._http.problem import Problem, problem_answer
 from .._http.request import Arguments
 from .._http.strays import Strays
+from .._lease.nesting import in_guarded_view
+from . import _leased
 from ._database import ViewTransaction, query_text
 from ._request import key_header, read_arguments
 from ._response import to_answer, to_response
@@ -57,7 +59,8 @@ class Route:
     def respond(
         self,
         request: Any,
-        call_view: Callable[[], HttpResponseBase],
+        call_view: Callable[[], object],
+        render: Callable[[Any], HttpResponseBase],
         arguments: Arguments | None = None,
     ) -> HttpResponseBase:
         """`arguments` is for a framework that needs the body before the guard's turn comes."""
@@ -65,14 +68,24 @@ class Route:
         arguments = arguments or read_arguments(request, self.options)
         scope = self._read_scope(request, key)
         transaction = ViewTransaction(self.using, self.options)
+        if self.options.lease:
+            transaction.outermost_transaction()
         guard = Guard(transaction, self.options, key, scope, arguments)
         with ExitStack() as stack:
             stack.callback(guard.report)
             stack.callback(transaction.end)
             if replay := guard.begin():
                 return to_response(replay)
-            with transaction.watching(), self._watching_other_databases(key):
-                response = call_view()
+            if self.options.lease:
+                return _leased.respond(
+                    guard, transaction, self.using, self._strays, call_view, render
+                )
+            with (
+                transaction.watching(),
+                self._watching_other_databases(key),
+                in_guarded_view(self.name),
+            ):
+                response = render(call_view())
                 answer = to_answer(response)
             replay = guard.settle(answer)
             return to_response(replay) if replay else response

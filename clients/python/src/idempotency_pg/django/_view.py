@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 from asgiref.sync import iscoroutinefunction
+from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponseBase
 
 from .._http.options import (
@@ -47,12 +48,17 @@ def idempotent(
     on_outcome: Callable[[Outcome], object] | None = None,
     other_connections: OtherConnections = "warn",
     lease: timedelta | None = None,
+    kind: str | None = None,
+    renew_for: timedelta | None = None,
     documentation_url: str | None = None,
 ) -> Callable[[View], View]:
     """Make a view, or a method of one, do its work once for each Idempotency-Key.
 
     `scope` takes the request and names the authenticated user. The view runs in an atomic block on
     the database `using`. GET, HEAD and OPTIONS requests are not guarded.
+
+    With `lease`, the view runs in no transaction, and calls outside services through
+    `current_lease().step`. `kind` and `renew_for` are as in `leased`.
     """
     options = Options(
         ttl,
@@ -64,6 +70,8 @@ def idempotent(
         on_outcome=on_outcome,
         other_connections=other_connections,
         lease=lease,
+        kind=kind,
+        renew_for=renew_for,
         documentation_url=documentation_url,
     )
     # method_decorator decorates anew for each request, and a route is to warn only once.
@@ -107,10 +115,13 @@ def _guard(view: Callable[..., Any], route: Route) -> Callable[..., Any]:
             return call_view()
         if _ninja.is_running(request):
             return route.refusing(partial(_ninja.respond, route, request, call_view, kwargs))
-        return route.refusing(partial(route.respond, request, partial(_run, request, call_view)))
+        render = partial(_render, request)
+        return route.refusing(
+            partial(route.respond, request, partial(_run, request, call_view), render)
+        )
 
     setattr(guarded, ROUTE, route)
-    return guarded
+    return non_atomic_requests(route.using)(guarded) if route.options.lease else guarded
 
 
 def _find_request(args: tuple[Any, ...]) -> Any:
@@ -120,17 +131,22 @@ def _find_request(args: tuple[Any, ...]) -> Any:
     raise TypeError("@idempotent is for a view, which takes the request first, or after self.")
 
 
-def _run(request: Any, call_view: Callable[[], HttpResponseBase]) -> HttpResponseBase:
+def _run(request: Any, call_view: Callable[[], object]) -> object:
+    if not isinstance(request, HttpRequest):
+        context = request.parser_context
+        # The framework noted the charset before the guard turned a JSON body into UTF-8.
+        context["encoding"] = request.encoding or context["encoding"]
+    return call_view()
+
+
+def _render(request: Any, response: HttpResponseBase) -> HttpResponseBase:
     if isinstance(request, HttpRequest):
-        response = call_view()
         if hasattr(response, "accepted_renderer"):
             raise TypeError(_OUTSIDE_DRF)
         return response
 
     context = request.parser_context
-    # The framework noted the charset before the guard turned a JSON body into UTF-8.
-    context["encoding"] = request.encoding or context["encoding"]
     # A response has no renderer until it is finalized, which the framework does only later.
     return context["view"].finalize_response(
-        request, call_view(), *context["args"], **context["kwargs"]
+        request, response, *context["args"], **context["kwargs"]
     )

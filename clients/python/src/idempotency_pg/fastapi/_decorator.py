@@ -43,6 +43,9 @@ def idempotent(
     on_outcome: Callable[[Outcome], object] | None = None,
     other_connections: OtherConnections = "warn",
     documentation_url: str | None = None,
+    lease: timedelta | None = None,
+    kind: str | None = None,
+    renew_for: timedelta | None = None,
     session: Callable[..., Any] | None = None,
 ) -> Callable[[View], View]:
     """Make a view do its work once for each Idempotency-Key. Put it below `@app.post(...)`.
@@ -51,6 +54,9 @@ def idempotent(
     takes the request. The key goes in the Session or AsyncSession that the view or one of its
     dependencies takes, or else in the one that the dependency `session` gives. The view's router
     must have IdempotentRoute as its route_class.
+
+    With `lease`, the view runs in no transaction, and calls outside services through
+    `current_lease().step`. `kind` and `renew_for` are as in `leased`.
     """
     options = Options(
         ttl,
@@ -62,6 +68,9 @@ def idempotent(
         on_outcome=on_outcome,
         other_connections=other_connections,
         documentation_url=documentation_url,
+        lease=lease,
+        kind=kind,
+        renew_for=renew_for,
     )
     scope_is_dependency = not takes_bare_request(scope)
 
@@ -89,7 +98,8 @@ def idempotent(
             exchange, begin = start(kwargs)
             with exchange.lock:
                 begin()
-                result = view(*args, **kwargs)
+                with exchange.view.running():
+                    result = view(*args, **kwargs)
                 if flush := exchange.flush_for(result):
                     flush()
             return result
@@ -97,7 +107,8 @@ def idempotent(
         async def guarded_async(*args: Any, **kwargs: Any) -> object:
             exchange, begin = start(kwargs)
             await exchange.run(begin)
-            result = await view(*args, **kwargs)
+            with exchange.view.running():
+                result = await view(*args, **kwargs)
             if flush := exchange.flush_for(result):
                 await exchange.run(flush)
             return result

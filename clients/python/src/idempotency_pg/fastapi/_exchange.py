@@ -24,7 +24,9 @@ from .._http.problem import Problem
 from .._http.request import Arguments
 from .._http.strays import Strays
 from .._sqlalchemy import as_current
+from .._sqlalchemy.leased import LeasedView
 from .._sqlalchemy.view import GuardedView
+from ._leased import as_answer
 
 T = TypeVar("T")
 
@@ -50,7 +52,11 @@ class Replay(BaseException):
 class Exchange:
     def __init__(self, settings: Settings, request: Request, arguments: Arguments | None) -> None:
         self.request = request
-        self.view = GuardedView(settings.options, settings.strays)
+        self.view = (
+            LeasedView(settings.options, settings.strays, as_answer, settings.is_async)
+            if settings.options.lease
+            else GuardedView(settings.options, settings.strays)
+        )
         self._settings, self._arguments = settings, arguments
         # A thread runs on after its request is cancelled, as by a timeout. Each holds this lock
         # while it uses the session, so that the rollback comes after it.
@@ -67,9 +73,8 @@ class Exchange:
 
     def flush_for(self, result: object) -> Callable[[], None] | None:
         """Return the flush, if any, that gives rows their ids before FastAPI serializes them."""
-        held = self.view.held
-        if held and not isinstance(result, Response) and held.needs_flush():
-            return held.flush
+        if not isinstance(result, Response) and self.view.needs_flush():
+            return self.view.flush
         return None
 
     async def run(self, function: Callable[[], T]) -> T:

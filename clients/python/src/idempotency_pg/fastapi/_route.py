@@ -11,7 +11,9 @@ from anyio.lowlevel import RunVar
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
+from .._http.leased import TryAgain
 from .._http.problem import problem_answer
+from .._sqlalchemy.leased import LeasedView
 from .._sqlalchemy.view import as_problem
 from ._exchange import SETTINGS, Exchange, Replay, Settings, serving
 from ._openapi import with_key_and_refusals
@@ -77,6 +79,10 @@ async def _respond(request: Request, handler: Handler, settings: Settings) -> Re
                 background, response.background = response.background, None
                 answer = await to_answer(response, request)
             replay, done = await exchange.run(partial(view.settle, answer))
+        except (Exception, TryAgain) as error:
+            if not isinstance(view, LeasedView):
+                raise
+            return to_response(await exchange.run(partial(view.fail, error)))
         finally:
             await exchange.close()
     response = to_response(replay or answer)

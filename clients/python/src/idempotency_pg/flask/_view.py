@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from werkzeug.exceptions import HTTPException
 
 from .._http.key import read_key
+from .._http.leased import TryAgain
 from .._http.options import (
     DEFAULT_HEADER,
     DEFAULT_MAX_BODY,
@@ -24,7 +25,9 @@ from .._http.options import (
 from .._http.problem import Problem, problem_answer
 from .._http.strays import Strays
 from .._sqlalchemy import as_current, sync_session_of
+from .._sqlalchemy.leased import LeasedView
 from .._sqlalchemy.view import GuardedView, as_problem
+from ._leased import as_answer
 from ._request import read_arguments
 from ._response import to_answer, to_response
 from ._routes import GUARD, OPTIONS, SAFE_METHODS
@@ -46,6 +49,9 @@ def idempotent(
     on_outcome: Callable[[Outcome], object] | None = None,
     other_connections: OtherConnections = "warn",
     documentation_url: str | None = None,
+    lease: timedelta | None = None,
+    kind: str | None = None,
+    renew_for: timedelta | None = None,
     session: GetSession | None = None,
 ) -> Callable[[View], View]:
     """Make a view, or a method of one, do its work once for each Idempotency-Key.
@@ -54,6 +60,9 @@ def idempotent(
     user, and takes the request or nothing. The key goes in Flask-SQLAlchemy's `db.session`, unless
     `session` is another scoped_session or a function that returns the request's Session. GET, HEAD
     and OPTIONS requests are not guarded.
+
+    With `lease`, the view runs in no transaction, and calls outside services through
+    `current_lease().step`. `kind` and `renew_for` are as in `leased`.
     """
     options = Options(
         ttl,
@@ -65,6 +74,9 @@ def idempotent(
         on_outcome=on_outcome,
         other_connections=other_connections,
         documentation_url=documentation_url,
+        lease=lease,
+        kind=kind,
+        renew_for=renew_for,
     )
     if isinstance(session, sessionmaker | type) or not (session is None or callable(session)):
         raise TypeError(
@@ -84,7 +96,11 @@ def idempotent(
             if request.method in SAFE_METHODS:
                 return call_view()
             try:
-                guarded_view = GuardedView(options, strays)
+                guarded_view = (
+                    LeasedView(options, strays, as_answer)
+                    if lease
+                    else GuardedView(options, strays)
+                )
                 return _respond(guarded_view, call_view, get_scope, session or _default_session)
             except Exception as error:
                 if (problem := as_problem(error, options)) is None:
@@ -126,7 +142,8 @@ def _respond(
             return to_response(replay)
         with as_current(view):
             try:
-                response = current_app.make_response(call_view())
+                with view.running():
+                    response = current_app.make_response(call_view())
             except Exception as error:
                 is_error = isinstance(error, HTTPException) and (error.code or 0) >= 400
                 if is_error or not view.may_answer_with(error):
@@ -138,6 +155,10 @@ def _respond(
             answer = to_answer(response)
         replay, _ = view.settle(answer)
         return to_response(replay) if replay else response
+    except (Exception, TryAgain) as error:
+        if not isinstance(view, LeasedView):
+            raise
+        return to_response(view.fail(error))
     finally:
         view.close()
         view.report()

@@ -1,0 +1,386 @@
+"""What a leased view may do in each framework. The shared suite has the crashes."""
+
+import json
+from contextlib import nullcontext, suppress
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+from django.db import Error, connection, transaction
+from django.http import JsonResponse
+from django.test import Client, TestCase, override_settings
+from django.urls import path, re_path
+from fastapi import BackgroundTasks, Depends, FastAPI, HTTPException
+from fastapi.responses import JSONResponse
+from fastapi.testclient import TestClient
+from flask import Flask
+from ninja import NinjaAPI
+from rest_framework.decorators import api_view
+from rest_framework.response import Response
+from services import django_service
+from sqlalchemy import create_engine, text
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
+from support import is_replay
+from workers import HOUR, Work
+
+import idempotency_pg
+import idempotency_pg.django
+import idempotency_pg.fastapi
+import idempotency_pg.flask
+from idempotency_pg import current_lease
+
+FORM = "application/x-www-form-urlencoded"
+
+
+def scope(request):
+    return "s"
+
+
+@pytest.fixture
+def engine(other):
+    engine = create_engine("postgresql+psycopg://")
+    yield engine
+    engine.dispose()
+
+
+def django_shop(request, key):
+    request.getfixturevalue("django_db_blocker").unblock()
+    request.addfinalizer(request.getfixturevalue("django_db_blocker").restore)
+
+    def serve(view, **options):
+        guarded = idempotency_pg.django.idempotent(scope=scope, **options)(lambda request: view())
+        request.getfixturevalue("settings").ROOT_URLCONF = (re_path("", guarded),)
+        client = Client(raise_request_exception=False)
+        return lambda headers, body: client.post("/?a=1", body, FORM, headers=headers)
+
+    def execute(sql):
+        with connection.cursor() as cursor:
+            cursor.execute(sql)
+            return cursor.fetchone()[0]
+
+    return SimpleNamespace(
+        serve=serve,
+        execute=execute,
+        write=lambda: django_service.Work.objects.create(mark=key).id,
+        atomic=transaction.atomic,
+        respond=lambda body, status: JsonResponse(body, status=status),
+        complete=idempotency_pg.django.complete_abandoned,
+    )
+
+
+def session_shop(session, key, **members):
+    def write():
+        session.add(row := Work(mark=key))
+        session.commit()
+        return row.id
+
+    def execute(sql):
+        return session.scalar(text(sql))
+
+    return SimpleNamespace(write=write, execute=execute, atomic=nullcontext, **members)
+
+
+def flask_shop(request, key):
+    session, app = scoped_session(sessionmaker(request.getfixturevalue("engine"))), Flask("shop")
+    request.addfinalizer(session.remove)
+
+    def serve(view, **options):
+        app.post("/")(
+            idempotency_pg.flask.idempotent(scope=scope, session=session, **options)(view)
+        )
+        post = partial(app.test_client().post, "/?a=1", content_type=FORM)
+        return lambda headers, body: post(data=body, headers=headers)
+
+    def complete(function, **options):
+        with app.app_context():
+            return idempotency_pg.flask.complete_abandoned(session, function, **options)
+
+    return session_shop(session, key, serve=serve, complete=complete, respond=lambda *value: value)
+
+
+def fastapi_app():
+    app = FastAPI()
+    app.router.route_class = idempotency_pg.fastapi.IdempotentRoute
+    return app
+
+
+def fastapi_shop(request, key):
+    session, app = Session(request.getfixturevalue("engine")), fastapi_app()
+    request.addfinalizer(session.close)
+
+    def serve(view, **options):
+        guard = idempotency_pg.fastapi.idempotent(scope=scope, session=lambda: session, **options)
+        app.post("/")(guard(view))
+        post = partial(TestClient(app, raise_server_exceptions=False).post, "/?a=1")
+        return lambda headers, body: post(content=body, headers={"Content-Type": FORM, **headers})
+
+    complete = partial(idempotency_pg.fastapi.complete_abandoned, session)
+    return session_shop(session, key, serve=serve, complete=complete, respond=JSONResponse)
+
+
+@pytest.fixture(params=[django_shop, flask_shop, fastapi_shop], ids=lambda make: make.__name__[:-5])
+def shop(request, other, key):
+    shop = request.param(request, key)
+
+    def route(view, **options):
+        post = shop.serve(view, **{"lease": HOUR, **options})
+        return lambda headers=None: post(
+            {"Idempotency-Key": key} if headers is None else headers, "card=%C3%A9"
+        )
+
+    def order(status=201):
+        with shop.atomic():
+            return current_lease().finish(shop.respond({"id": shop.write()}, status))
+
+    shop.route, shop.order = route, order
+    return shop
+
+
+only_django = pytest.mark.parametrize("shop", [django_shop], indirect=True, ids=["django"])
+only_sessions = pytest.mark.parametrize(
+    "shop", [flask_shop, fastapi_shop], indirect=True, ids=["flask", "fastapi"]
+)
+
+
+@pytest.mark.edition
+@pytest.mark.oldest
+def test_the_job_answers_for_a_client_that_never_came_back(shop, other, key, rows):
+    outcomes, seen = [], []
+
+    def view():
+        current_lease().step("charge", lambda key: "ch_1")
+        return shop.order(503)
+
+    def complete(lease):
+        seen.append((lease.step("charge", pytest.fail), lease.request.target, lease.request.form()))
+        return shop.order()
+
+    post = shop.route(view, kind=key, on_outcome=outcomes.append)
+    assert (post().status_code, rows()) == (503, 0)
+    assert idempotency_pg.complete_abandoned(other, pytest.fail, kind=key, lease=HOUR) == (0, 1)
+    assert shop.complete(lambda lease: shop.order(503), kind=key, lease=HOUR) == (0, 1)
+    assert shop.complete(complete, kind=key, lease=HOUR) == (1, 0)
+    late, stored = post(), idempotency_pg.lookup(other, key, scope="s").response
+    assert (late.status_code, is_replay(late), stored.status, rows()) == (201, True, 201, 1)
+    assert (seen, outcomes) == ([("ch_1", "/?a=1", {"card": "é"})], ["rolled_back", "replay"])
+
+
+def test_a_caught_failure_of_a_step_is_not_stored_as_a_decline(shop, state, caplog):
+    def view():
+        with suppress(Exception):
+            current_lease().step("charge", lambda key: object())
+        return shop.respond({}, 402)
+
+    assert (shop.route(view)().status_code, state()) == (500, "abandoned")
+    assert "step 'charge'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("sql", "status", "sent"),
+    [
+        ("SELECT fail('40001')", 400, 503),
+        ("INSERT INTO taken VALUES (1)", 400, 400),
+        ("INSERT INTO taken VALUES (1)", 201, 500),
+    ],
+    ids=["conflict", "decline", "success"],
+)
+def test_a_caught_error_has_undone_the_final_writes(shop, rows, state, sql, status, sent):
+    def view():
+        with suppress(Error, DBAPIError), shop.atomic():
+            shop.order(status)
+            shop.execute(sql)
+        return shop.respond({}, status)
+
+    assert (shop.route(view)().status_code, rows()) == (sent, 0)
+    assert state() == ("completed" if sent == 400 else "abandoned")
+
+
+def test_a_request_without_a_key_stores_nothing(shop, other, key, rows):
+    keys = []
+
+    def view():
+        keys.append(current_lease().step("charge", lambda key: key, lambda _: shop.write()))
+        return shop.order()
+
+    post = shop.route(view, required=False, kind=key)
+    assert [post({}).status_code for _ in range(2)] == [201, 201]
+    query = "SELECT FROM idempotency.keys WHERE checkpoint ->> 'kind' = %s"
+    assert (len(set(keys)), rows(), other.execute(query, [key]).rowcount) == (2, 4, 0)
+
+
+def test_each_transaction_has_the_routes_isolation_level(shop):
+    levels, outcomes = [], []
+
+    def note(_=None):
+        levels.append(shop.execute("SHOW transaction_isolation"))
+
+    def view():
+        current_lease().step("charge", lambda key: 1, note)
+        with shop.atomic():
+            note()
+            return shop.order()
+
+    post = shop.route(view, isolation="serializable", on_outcome=outcomes.append)
+    assert (post().status_code, levels, outcomes) == (201, ["serializable"] * 2, ["new"])
+
+
+def test_leased_inside_a_guarded_view_points_to_the_leased_route(shop, other, key, caplog):
+    def view():
+        same = pytest.raises(idempotency_pg.InProgress, match="option lease")
+        with same, idempotency_pg.leased(other, key, scope="s", lease=HOUR):
+            pytest.fail("the block ran")
+        for inner in "-1", "-2":
+            with idempotency_pg.leased(other, key + inner, scope="s", lease=HOUR):
+                pass
+        return shop.respond({}, 201)
+
+    idempotency_pg._lease.nesting._warned.clear()
+    assert shop.route(view, lease=None)().status_code == 201
+    assert caplog.text.count("option lease") == 1
+
+
+@only_django
+@pytest.mark.parametrize("block", [nullcontext, transaction.atomic])
+@pytest.mark.parametrize("policy", ["warn", "refuse", "allow"])
+def test_a_write_outside_the_steps_and_the_finish_strays(shop, rows, caplog, block, policy):
+    def view():
+        with suppress(Exception), block():
+            shop.write()
+        return shop.respond({}, 201)
+
+    status = shop.route(view, other_connections=policy)().status_code
+    assert (status, rows()) == ((500, 0) if policy == "refuse" else (201, 1))
+    assert ('INSERT INTO "work" outside a step' in caplog.text) == (policy != "allow")
+
+
+@only_django
+def test_no_write_strays_that_a_retry_would_not_repeat(shop, rows):
+    def view():
+        lease = current_lease()
+        lease.step("charge", lambda key: 1, lambda _: shop.write())
+        with transaction.atomic():
+            shop.write()
+            lease.save("written")
+        with transaction.atomic():
+            transaction.on_commit(shop.write)
+            return shop.order()
+
+    assert (shop.route(view, other_connections="refuse")().status_code, rows()) == (201, 4)
+
+
+@only_sessions
+def test_a_sessions_writes_commit_with_the_response_without_a_finish(shop, engine, rows, caplog):
+    def view():
+        current_lease().step("charge", lambda key: 1)
+        body = {"id": shop.write()}
+        with engine.begin() as stray:
+            stray.execute(text("INSERT INTO work (mark) VALUES ('')"))
+        return {**body, "committed": rows()}
+
+    post = shop.route(view)
+    first, retry = post(), post()
+    assert (json.loads(first.text)["committed"], retry.text, rows()) == (0, first.text, 1)
+    assert "INSERT INTO work on another session" in caplog.text
+
+
+@only_sessions
+def test_a_write_before_a_step_is_refused(shop, rows, caplog):
+    def view():
+        shop.write()
+        current_lease().step("charge", pytest.fail)
+
+    assert (shop.route(view)().status_code, rows()) == (500, 0)
+    assert "in a step's writes" in caplog.text
+
+
+@pytest.mark.parametrize(("status", "committed"), [(303, 1), (404, 0)])
+def test_fastapi_may_answer_with_an_exception(engine, key, rows, state, status, committed):
+    app, session = fastapi_app(), Session(engine)
+
+    @app.post("/")
+    @idempotency_pg.fastapi.idempotent(scope=scope, lease=HOUR, session=lambda: session)
+    def view():
+        session.add(Work(mark=key))
+        session.commit()
+        raise HTTPException(status)
+
+    assert TestClient(app).post("/", headers={"Idempotency-Key": key}).status_code == status
+    assert (rows(), state()) == (committed, "completed" if committed else "abandoned")
+
+
+def test_fastapi_serializes_a_row_and_then_runs_its_tasks(engine, key, rows):
+    app, seen = fastapi_app(), []
+
+    def get_session():
+        with Session(engine) as session:
+            yield session
+
+    @app.post("/")
+    @idempotency_pg.fastapi.idempotent(scope=scope, lease=HOUR)
+    def view(tasks: BackgroundTasks, session: Session = Depends(get_session)):  # noqa: B008
+        tasks.add_task(lambda: seen.append(rows()))
+        session.add(row := Work(mark=key))
+        return row
+
+    first, retry = (TestClient(app).post("/", headers={"Idempotency-Key": key}) for _ in range(2))
+    assert (first.json()["id"] > 0, retry.json(), seen) == (True, first.json(), [1])
+
+
+def test_a_session_inside_begin_is_refused_before_the_claim(engine, key, state, caplog):
+    app = fastapi_app()
+
+    def get_session():
+        with sessionmaker(engine).begin() as session:
+            yield session
+
+    guard = idempotency_pg.fastapi.idempotent(scope=scope, lease=HOUR, session=get_session)
+    app.post("/")(guard(lambda: pytest.fail("the view ran")))
+    assert TestClient(app).post("/", headers={"Idempotency-Key": key}).status_code == 500
+    assert (state(), "sessionmaker.begin()" in caplog.text) == ("absent", True)
+
+
+def finishing(wrap, key):
+    def view(request):
+        current_lease().step("charge", lambda key: 1)
+        with transaction.atomic():
+            row = django_service.Work.objects.create(mark=key)
+            return current_lease().finish(wrap({"id": row.id}))
+
+    return idempotency_pg.django.idempotent(scope=scope, lease=HOUR)(view)
+
+
+def test_a_multipart_form_that_the_csrf_check_has_parsed_is_known(serve, settings):
+    settings.MIDDLEWARE = ["django.middleware.csrf.CsrfViewMiddleware"]
+    guard = idempotency_pg.django.idempotent(scope=scope, lease=HOUR, kind="form")
+    post = serve(guard(lambda request: JsonResponse(current_lease().request.form())))
+    assert post({"card": "é"}).json() == {"card": "é"}
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize("name", ["drf", "ninja"])
+def test_a_finish_takes_what_the_framework_would_serialize(
+    transactional_db, settings, key, rows, name
+):
+    if name == "drf":
+        settings.ROOT_URLCONF = (path("", api_view(["POST"])(finishing(Response, key))),)
+    else:
+        api = NinjaAPI(urls_namespace=key)
+        api.post("/")(finishing(dict, key))
+        settings.ROOT_URLCONF = (path("", api.urls),)
+    first, retry = (Client().post("/", headers={"Idempotency-Key": key}) for _ in range(2))
+    assert (first.status_code, is_replay(retry), rows()) == (200, True, 1)
+    assert retry.json() == first.json() != {}
+
+
+class InTestCase(TestCase):
+    @override_settings(ROOT_URLCONF=(path("", finishing(JsonResponse, "in a test case")),))
+    def test_a_leased_view_can_be_tested(self):
+        first, retry = (self.client.post("/", headers={"Idempotency-Key": "k"}) for _ in range(2))
+        assert (first.status_code, is_replay(retry), retry.json()) == (200, True, first.json())
+
+
+@pytest.mark.parametrize("wrong", [{"kind": "order"}, {"renew_for": HOUR}])
+def test_an_option_of_a_lease_needs_one(wrong):
+    with pytest.raises(ValueError, match="need the option lease"):
+        idempotency_pg.django.idempotent(scope=scope, **wrong)
