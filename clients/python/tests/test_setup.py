@@ -109,7 +109,8 @@ def with_alembic_offline(name):
     install(Operations(MigrationContext.configure(url="postgresql://", opts=options)).get_bind())
     command = ["psql", "-Xq", "--set", "ON_ERROR_STOP=1", name]
     subprocess.run(command, input=script.getvalue(), text=True, check=True)
-    assert script.getvalue().count("%") >= PORTABLE.count("%") > script.getvalue().count("%%")
+    assert PORTABLE in script.getvalue()
+    assert "CREATE SCHEMA %I" in script.getvalue()
 
 
 def with_asyncpg(name):
@@ -161,10 +162,19 @@ def test_the_keys_serve_every_tenant_and_outlive_the_first(db, edition):
     db.execute(sql.SQL("SELECT {}.idem_lookup('key')").format(sql.Identifier(schema)))
 
 
-@pytest.mark.parametrize("schema", ["", "é" * 32, "idempotency"])
+@pytest.mark.parametrize("schema", ["", "é" * 32])
 def test_a_schema_that_cannot_serve_is_refused(schema):
     with pytest.raises(ValueError, match="schema"):
         install("dbname=unused", schema=schema)
+
+
+@pytest.mark.parametrize("schema", ["api", "idempotency"])
+def test_a_new_schema_opens_no_key(db, schema):
+    install(db, schema=schema)
+    assert is_new(db)
+    db.execute("SET ROLE pg_read_all_stats")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        is_new(db)
 
 
 def test_functions_that_went_with_their_schema_come_back(db):

@@ -17,9 +17,6 @@ def install(database: Target, *, schema: str | None = None) -> None:
     """
     if schema is not None and not (0 < len(schema.encode()) <= 63 and "\0" not in schema):
         raise ValueError(f"schema must be a name of 1 to 63 bytes, not {schema!r}.")
-    if schema == "idempotency":
-        # Every role gets USAGE on a new schema, and on this one that would open all keys.
-        raise ValueError('The schema "idempotency" is for the keys. Give the functions another.')
     package = files("idempotency_pg")
     portable = package.joinpath("portable.sql").read_text("utf-8")
     values = {

@@ -55,8 +55,10 @@ BEGIN
         home := coalesce(home, wanted_schema);
         IF home IS NOT NULL AND NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = home) THEN
             EXECUTE format('CREATE SCHEMA %I', home);
-            -- As on public, this opens no key. A view that changes its role needs it to finish.
-            EXECUTE format('GRANT USAGE ON SCHEMA %I TO PUBLIC', home);
+            -- A view that changes its role needs this to finish. Only on one schema does it open keys.
+            IF home <> 'idempotency' THEN
+                EXECUTE format('GRANT USAGE ON SCHEMA %I TO PUBLIC', home);
+            END IF;
         END IF;
         PERFORM set_config('search_path', coalesce(quote_ident(home), caller_path), true);
         IF installed IS NULL AND offered IS NOT NULL THEN
