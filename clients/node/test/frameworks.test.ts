@@ -91,6 +91,20 @@ describe("frameworks", () => {
       assert.match(lastLogged(), /rounded a number/);
     });
 
+    it("shows the body once to a middleware that listens, and lets the request end", async () => {
+      let [heard, closed] = ["", 0];
+      const { send } = route(() => new Response(), {}, (req, _res, next) => {
+        if (req.get("X-Listen")) req.on("data", (chunk) => (heard += chunk));
+        req.on("close", () => closed++);
+        next();
+      });
+      const headers = { Connection: "keep-alive" };
+      await send({ headers });
+      await send({ headers: { ...headers, "X-Listen": "yes" } });
+      await until("both requests close", () => closed === 2);
+      assert.equal(heard, '{"amount": 100}');
+    });
+
     it("gives req.body the JSON", async () => {
       const { send } = route((_db, { req, res }) => res.json(req.body));
       assert.equal((await send()).body.toString(), '{"amount":100}');
@@ -300,6 +314,12 @@ describe("frameworks", () => {
         assert.match(headers.get("Location")!, /\/there$/);
       });
     }
+
+    it("fails a redirect of Next.js that it cannot read", async () => {
+      const send = route(() => Promise.reject(Object.assign(new Error(), { digest: "NEXT_REDIRECT;/there" })));
+      assert.equal((await send()).status, 500);
+      assert.match(lastLogged(), /this version of Next.js/);
+    });
 
     it("replays a key after idem_redact", async (t) => {
       const send = route(() => Response.json({ name: "Alice" }, { status: 201 }));

@@ -75,7 +75,7 @@ function route<Subject, Db>(core: Guard<Subject>, handler: Handler<Subject>, opt
         return handler(subject, Object.assign(input, { req, res, next: held.next }));
       },
       collect: (returned) => held!.collect(returned),
-    }).then(
+    }).finally(() => req.resume()).then(
       (outcome) => {
         held?.restore();
         sendOnExpress(res, outcome);

@@ -41,10 +41,10 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
  * Gives every `@Idempotent()` its default options.
  *
  * @example
- * imports: [IdempotencyModule.forRoot({ pool, scope: (req) => req.user.id })]
+ * imports: [IdempotencyModule.forRoot({ pool, scope: (req) => String(req.user.id) })]
  *
  * @example
- * IdempotencyModule.forRootAsync({ inject: [POOL], useFactory: (pool) => ({ pool, scope: (req) => req.user.id }) })
+ * IdempotencyModule.forRootAsync({ inject: [POOL], useFactory: (pool) => ({ pool, scope: (req) => String(req.user.id) }) })
  */
 export class IdempotencyModule extends ConfigurableModuleClass {}
 Module({})(IdempotencyModule);
@@ -54,7 +54,7 @@ Module({})(IdempotencyModule);
  *
  * @example
  * @Post()
- * @Idempotent({ pool, scope: (req) => req.user.id })
+ * @Idempotent({ pool, scope: (req) => String(req.user.id) })
  * create(@Body() order: CreateOrder) {
  *   return this.orders.create(order);
  * }
@@ -66,6 +66,7 @@ export function Idempotent(given: Partial<Options> = {}): MethodDecorator {
     class Interceptor implements NestInterceptor {
       private readonly options: Options;
       private readonly core: Guard<unknown>;
+      private readonly takesNext = takesNext(target, name);
 
       constructor(defaults?: Partial<Options>) {
         const source = given.pool ?? given.database ? { pool: undefined, database: undefined } : {};
@@ -78,14 +79,14 @@ export function Idempotent(given: Partial<Options> = {}): MethodDecorator {
       intercept(context: ExecutionContext, controller: CallHandler): Observable<unknown> {
         if (context.getType() !== "http") throw new TypeError("@Idempotent() guards only HTTP routes: use once() here");
         return new Observable((outer) => {
-          new NestRequest(this.core, context, outer, takesNext(target, name)).serve(this.options, controller).catch(this.core.log);
+          new NestRequest(this.core, context, outer, this.takesNext).serve(this.options, controller).catch(this.core.log);
         });
       }
     }
     Optional()(Interceptor, undefined, 0);
     Inject(MODULE_OPTIONS_TOKEN)(Interceptor, undefined, 0);
     Injectable()(Interceptor);
-    // Nest tells providers apart by their class, and in its error messages by their name.
+    // Each method has a class of its own, and Nest's messages show its name.
     Object.defineProperty(Interceptor, "name", { value: `Idempotent(${target.constructor.name}.${String(name)})` });
     UseInterceptors(Interceptor)(target, name, descriptor);
   };
@@ -109,7 +110,11 @@ export const CurrentLease: () => ParameterDecorator = createParamDecorator((_dat
   return lease;
 });
 
+/** What a method passes to its `@Next()` goes past every interceptor, and shows only in the response. */
 function takesNext(controller: object, method: string | symbol): boolean {
+  if (typeof ROUTE_ARGS_METADATA !== "string" || RouteParamtypes.NEXT === undefined) {
+    throw new TypeError("this version of NestJS does not show a method's parameters, so @Idempotent() cannot work");
+  }
   const metadata = (Reflect as unknown as { getMetadata(...args: unknown[]): object | undefined })
     .getMetadata(ROUTE_ARGS_METADATA, controller.constructor, method);
   return Object.keys(metadata ?? {}).some((key) => key.startsWith(`${RouteParamtypes.NEXT}:`));
@@ -154,20 +159,24 @@ class NestRequest {
 
   async serve(options: Options, controller: CallHandler): Promise<void> {
     const { req } = this;
+    const stream = req.raw ?? (req as express.Request);
     let outcome: Outcome;
     try {
       outcome = await this.core.answer({
         method: req.method,
         target: req.originalUrl,
         header: (name) => req.headers[name]?.toString(),
-        readBody: (limit, hasKey) => nodeBody(req.raw ?? (req as express.Request), req.body, limit, hasKey),
+        readBody: (limit, hasKey) => nodeBody(stream, req.body, limit, hasKey),
         scope: () => options.scope(req, this.context),
         handle: (subject) => {
           if (options.lease !== undefined) leases.set(req, subject);
           return this.handle(controller);
         },
         collect: (returned) => this.collect(returned),
-      }).finally(() => this.held?.restore());
+      }).finally(() => {
+        this.held?.restore();
+        stream.resume();
+      });
     } catch (error) {
       if (!(error instanceof Answered)) return this.fail(error);
       outcome = error.answer;

@@ -185,10 +185,11 @@ export class Guard<Subject> {
     const contentType = exchange.header("content-type") ?? "";
     const { json, request, requestBody, releasedRequestBody } =
       await storedRequest(exchange.method, exchange.target, contentType, body);
+    const validated = json === undefined ? undefined : exchange.validated?.();
     const handling = handlingOf(exchange, {
       scope,
       body,
-      json: json !== undefined && exchange.validated ? exchange.validated() : json,
+      json: validated === undefined ? json : validated,
       formData: () => parseForm(contentType, body),
     });
     if (key === undefined) return this.runner(undefined, handling);

@@ -2,7 +2,7 @@
 import type { IncomingMessage } from "node:http";
 import { finished } from "node:stream";
 import { warn } from "../options.ts";
-import { BodyGone, decoded, endedEarly, tooLarge } from "./body.ts";
+import { BodyGone, decoded, endedEarly, readBody, tooLarge } from "./body.ts";
 import { keptBytes } from "./kept-body.ts";
 import { isJson, mediaTypeOf } from "./stored-request.ts";
 
@@ -11,7 +11,11 @@ const CURE = "mount app.use(keepBody()) before every body parser";
 /** `parsed` is what the framework has as the body. */
 export async function nodeBody(req: IncomingMessage, parsed: unknown, limit: number, hasKey: boolean): Promise<Buffer> {
   const coding = req.headers["content-encoding"];
-  if (!req.readableDidRead) return req.readableEnded ? Buffer.alloc(0) : decoded(() => peek(req, limit), coding, limit);
+  if (!req.readableDidRead) {
+    if (req.readableEnded) return Buffer.alloc(0);
+    // A middleware that listens to the stream would get bytes twice if they were put back.
+    return req.readableFlowing ? readBody(req, coding, limit) : decoded(() => peek(req, limit), coding, limit);
+  }
   const kept = await keptBytes(req, limit);
   if (kept) return decoded(() => kept, coding, limit);
 
@@ -24,7 +28,7 @@ export async function nodeBody(req: IncomingMessage, parsed: unknown, limit: num
   return body;
 }
 
-/** Reads the bytes and puts them back, for a parser that runs inside the handler. */
+/** Reads the bytes and puts them back, for a parser that runs inside the handler. Resume the stream after that, or it never ends. */
 function peek(req: IncomingMessage, limit: number): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];

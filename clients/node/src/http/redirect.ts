@@ -1,4 +1,5 @@
 // Some frameworks end a successful request with an exception that stands for a redirect.
+import { TransactionMisuse } from "../errors.ts";
 import { isResponse } from "./answer.ts";
 
 interface Signal {
@@ -13,8 +14,12 @@ export function redirectOf(thrown: unknown): Response | undefined {
   if (typeof thrown !== "object" || thrown === null) return undefined;
   const { digest, status, location } = thrown as Signal;
   // Next.js tells its redirect() by this digest, and exports no test for it.
-  const next = typeof digest === "string" && /^NEXT_REDIRECT;\w+;(.*);(30\d);$/s.exec(digest);
-  if (next) return redirect(Number(next[2]), next[1]!);
+  if (typeof digest === "string" && digest.startsWith("NEXT_REDIRECT")) {
+    const [, url, code] = /^NEXT_REDIRECT;\w+;(.*);(30\d);$/s.exec(digest) ?? [];
+    // Passed on, it would show the client a success after the rollback.
+    if (!code) throw new TransactionMisuse("the redirect() of this version of Next.js cannot be read: return a Response in its place");
+    return redirect(Number(code), url!);
+  }
   if (typeof status !== "number" || status < 300 || status > 399) return undefined;
   // SvelteKit's redirect().
   if (typeof location === "string" && !(thrown instanceof Error)) return redirect(status, location);

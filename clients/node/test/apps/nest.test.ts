@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import http from "node:http";
 import { after, before, describe, it, mock } from "node:test";
 import { apart, joining } from "idempotency-pg/joining";
@@ -21,7 +21,7 @@ const { Pool } = joining(pg);
 
 /** Nest needs the metadata of decorators, which only TypeScript's own compiler emits. */
 function compile(folder: string, type: "module" | "commonjs"): string {
-  freshProject(folder);
+  mkdirSync(folder, { recursive: true });
   writeFileSync(`${folder}/package.json`, JSON.stringify({ type }));
   const module = type === "module" ? ts.ModuleKind.ES2022 : ts.ModuleKind.CommonJS;
   const compilerOptions = { module, target: ts.ScriptTarget.ES2022, experimentalDecorators: true, emitDecoratorMetadata: true };
@@ -51,7 +51,7 @@ describe("NestJS", () => {
   after(() => pool.end());
   const versions = {
     newest: compile(here("nest/generated"), "module"),
-    oldest: compile(here("../../../oldest-nest/generated"), "commonjs"),
+    oldest: compile(freshProject(here("../../../oldest-nest/generated")), "commonjs"),
   };
 
   describe("in the shared suite", () => suiteOn(async () => {

@@ -18,8 +18,7 @@ describe("Next.js", () => {
   after(() => stop?.());
 
   before(async () => {
-    const cwd = here("generated");
-    freshProject(cwd);
+    const cwd = freshProject(here("generated"));
     cpSync(here("next"), cwd, { recursive: true });
     const next = createRequire(import.meta.url).resolve("next/dist/bin/next");
     const env = { ...process.env, NEXT_TELEMETRY_DISABLED: "1", PGUSER: db.name, PGDATABASE: db.name };
