@@ -1,5 +1,5 @@
 // The Fetch API, and in addition the headers and the cached body that Hono keeps in its context.
-import type { Context, Env, HonoRequest } from "hono";
+import type { Context, Env } from "hono";
 import type pg from "pg";
 import { answerOf, changedSince, type Header, namesOf, override } from "../http/answer.ts";
 import { tooLarge } from "../http/body.ts";
@@ -96,7 +96,7 @@ function route<Subject, Db, E extends Env>(
 }
 
 /** Of a form that a middleware has parsed, Hono has only the fields, and would encode them anew each time. */
-async function cachedForm(req: HonoRequest): Promise<Response | undefined> {
+async function cachedForm(req: Context["req"]): Promise<Response | undefined> {
   if (Object.keys(req.bodyCache)[0] !== "formData") return undefined;
   const fields = await req.formData();
   const isMultipart = mediaTypeOf(req.header("content-type") ?? "") === "multipart/form-data";

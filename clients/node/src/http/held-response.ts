@@ -31,7 +31,7 @@ export class HeldResponse {
   private transferring = false;
   private sent?: Answer;
   private failed?: Error;
-  private wake?: () => void;
+  private readonly waiters: (() => void)[] = [];
   private collected = false;
   isHolding = true;
 
@@ -65,7 +65,7 @@ export class HeldResponse {
       throw new TransactionMisuse("the handler must return a Response, or send one");
     }
     // A callback, a file or a stream may still be on its way when the handler returns.
-    if (!this.sent) await new Promise<void>((resolve) => (this.wake = resolve));
+    if (!this.sent) await new Promise<void>((resolve) => this.waiters.push(resolve));
     this.collected = true;
     return this.failed ? Promise.reject(this.failed as Error) : this.sent!;
   }
@@ -77,7 +77,7 @@ export class HeldResponse {
 
   fail(error: Error): boolean {
     this.failed ??= error;
-    this.wake?.();
+    this.wake();
     return this.isHolding && !this.collected;
   }
 
@@ -94,6 +94,10 @@ export class HeldResponse {
     this.res.off("pipe", this.noteTransfer).off("close", this.checkTransfer);
     this.res.statusCode = this.statusBefore;
     for (const name of namesOf(this.changedHeaders())) setValues(this.store, name, valuesOf(this.headersBefore, name));
+  }
+
+  private wake(): void {
+    for (const waiter of this.waiters.splice(0)) waiter();
   }
 
   private readonly checkTransfer = (): void => {
@@ -130,7 +134,7 @@ export class HeldResponse {
   private end(args: unknown[]): ServerResponse {
     this.write(args);
     this.sent ??= { status: this.res.statusCode, headers: this.changedHeaders(), body: Buffer.concat(this.chunks) };
-    this.wake?.();
+    this.wake();
     // A handler that awaits stream.pipeline waits for these events, and the commit waits for the handler.
     for (const event of ["finish", "close"]) {
       for (const listener of this.res.rawListeners(event) as Listener[]) {

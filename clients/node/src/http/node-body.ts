@@ -74,7 +74,7 @@ function showsAll(value: unknown): boolean {
   // A class may hide fields, but without a method or an accessor nothing can read them.
   for (let type: unknown = Object.getPrototypeOf(value); type && Object.getPrototypeOf(type); type = Object.getPrototypeOf(type)) {
     if (Reflect.ownKeys(type).some((member) => member !== "constructor")) return false;
-    if (Reflect.ownKeys((type as object).constructor).some((member) => !["length", "name", "prototype"].includes(member as string))) return false;
+    if (Reflect.ownKeys(type.constructor).some((member) => !["length", "name", "prototype"].includes(member as string))) return false;
   }
   return Reflect.ownKeys(value).length === Object.keys(value).length && typeof (value as { toJSON?: unknown }).toJSON !== "function";
 }

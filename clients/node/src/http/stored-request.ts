@@ -2,8 +2,8 @@
 // file makes: docs/http.md describes the format, and clients/suite/vectors.json pins it.
 import { buffer } from "node:stream/consumers";
 import { MIMEType, TextDecoder } from "node:util";
-import { Busboy } from "@fastify/busboy";
 import { messageOf } from "../errors.ts";
+import { Busboy } from "./busboy.ts";
 import { refusal } from "./problem.ts";
 
 export interface StoredRequest {

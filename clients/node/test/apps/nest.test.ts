@@ -36,6 +36,7 @@ function injected(address: Address): Driver {
   const plain = drivers.pg(address);
   const pool = new Pool(address).on("error", () => {});
   return {
+    ...plain,
     source: pool,
     write: (_db, mark) => plain.write(pool, mark),
     run: (_db, statement) => plain.run(pool, statement),
