@@ -1,12 +1,9 @@
 """What a view can do with SQLAlchemy, on each driver. Flask shares the code under test."""
 
 import os
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
-from functools import partial
-from tempfile import TemporaryDirectory
 
 import pytest
 from fastapi import Depends, FastAPI, HTTPException
@@ -159,20 +156,6 @@ def test_an_autocommit_engine_is_refused(stack, pay, key, rows, caplog):
     engine = engine.execution_options(isolation_level="READ COMMITTED")
     assert (post().status_code, rows()) == (200, 1)
     assert (post(headers={"Idempotency-Key": key}).status_code, rows()) == (200, 2)
-
-
-@pytest.fixture(scope="module")
-def standby(django_db_setup):
-    """The folder with the socket of a standby of the tests' server."""
-    user = "nobody" if os.geteuid() == 0 else None
-    run = partial(subprocess.run, user=user, cwd="/", check=True, stdout=subprocess.DEVNULL)
-    with TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-        run(["pg_basebackup", "-U", "postgres", "-D", folder, "-R", "-N", "-c", "fast"])
-        run(["pg_ctl", "start", "-D", folder, "-o", f"-k {folder}", "-l", f"{folder}/log"])
-        yield folder
-        run(["pg_ctl", "stop", "-D", folder, "-m", "immediate"])
 
 
 @pytest.mark.edition
