@@ -33,7 +33,7 @@ def test_a_request(vector, other, key):
     path, _, query = vector["target"].encode("latin-1").partition(b"?")
     body = decompress(b64decode(vector["body"]), headers.get("content-encoding", ""), 102_400)
     target = Target(vector["method"], path, query)
-    (request, request_body, released), _ = read_request(
+    (request, request_body, released, _), _ = read_request(
         target, headers.get("content-type", ""), body
     )
 

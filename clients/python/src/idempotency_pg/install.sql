@@ -55,7 +55,7 @@ BEGIN
         home := coalesce(home, wanted_schema);
         IF home IS NOT NULL AND NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = home) THEN
             EXECUTE format('CREATE SCHEMA %I', home);
-            -- A view that changes its role needs this to finish. Only on one schema does it open keys.
+            -- A view that changes its role needs this. On the schema idempotency it would open the keys.
             IF home <> 'idempotency' THEN
                 EXECUTE format('GRANT USAGE ON SCHEMA %I TO PUBLIC', home);
             END IF;

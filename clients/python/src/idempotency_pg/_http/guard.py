@@ -15,12 +15,10 @@ from .answer import Answer
 from .options import Options, Outcome
 from .problem import Problem, refusal
 from .request import Arguments
+from .standby import is_standby
 from .watch import Watch, is_conflict, is_unavailable
 
 logger = logging.getLogger("idempotency_pg")
-
-# What a write gets from a standby, to which a pool may still be connected after a failover.
-READ_ONLY = "25006"
 
 
 class Transaction(Protocol):
@@ -131,7 +129,7 @@ class Guard:
         try:
             return Claim.of(self._transaction.fetch(call))
         except Exception as error:
-            if sqlstate(error) == READ_ONLY:
+            if is_standby(error):
                 self._transaction.discard()
             if problem := claim_problem(error):
                 raise problem from error
@@ -178,7 +176,7 @@ def claim_problem(error: Exception) -> Problem | None:
         return refusal("body-invalid", "The body is not valid JSON.")
     if code == "54001":
         return refusal("body-invalid", "The body is nested too deeply.")
-    return unavailable(error) if code == READ_ONLY else None
+    return unavailable(error) if is_standby(error) else None
 
 
 def _not_committed(error: Exception) -> IdempotencyError:

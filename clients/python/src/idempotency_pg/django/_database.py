@@ -97,7 +97,7 @@ class Database:
         except RuntimeError:
             return True
 
-    def outermost_transaction(self) -> AbstractContextManager[object]:
+    def require_no_transaction(self) -> None:
         if self.is_in_transaction():
             raise TransactionError(
                 "A lease cannot be taken inside a transaction, because it must be committed before"
@@ -105,7 +105,8 @@ class Database:
                 " @idempotent(lease=...) instead. With ATOMIC_REQUESTS, mark the view with"
                 " @transaction.non_atomic_requests."
             )
-        return self.transaction()
+
+    outermost_transaction = require_no_transaction
 
     def discard(self) -> None:
         # Django alone would give the connection back to its pool.

@@ -69,7 +69,7 @@ class Route:
         scope = self._read_scope(request, key)
         transaction = ViewTransaction(self.using, self.options)
         if self.options.lease:
-            transaction.outermost_transaction()
+            transaction.require_no_transaction()
         guard = Guard(transaction, self.options, key, scope, arguments)
         with ExitStack() as stack:
             stack.callback(guard.report)
