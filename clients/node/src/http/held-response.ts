@@ -30,6 +30,7 @@ export class HeldResponse {
   private started = false;
   private transferring = false;
   private sent?: Answer;
+  private returned?: Answer;
   private failed?: Error;
   private readonly waiters: (() => void)[] = [];
   private collected = false;
@@ -59,7 +60,10 @@ export class HeldResponse {
       if (this.started) throw new TransactionMisuse("the handler both sent a response and returned one");
       const answer = await answerOf(returned);
       this.collected = true;
-      return { ...answer, headers: override(this.changedHeaders(), answer.headers) };
+      this.returned = { ...answer, headers: override(this.changedHeaders(), answer.headers) };
+      // A lease's finish may give the Response after the handler has returned nothing.
+      this.wake();
+      return this.returned;
     }
     if (!this.sent && returned !== undefined && returned !== this.res) {
       throw new TransactionMisuse("the handler must return a Response, or send one");
@@ -67,7 +71,7 @@ export class HeldResponse {
     // A callback, a file or a stream may still be on its way when the handler returns.
     if (!this.sent) await new Promise<void>((resolve) => this.waiters.push(resolve));
     this.collected = true;
-    return this.failed ? Promise.reject(this.failed as Error) : this.sent!;
+    return this.failed ? Promise.reject(this.failed as Error) : (this.sent ?? this.returned!);
   }
 
   /** Takes an error that the handler reports without throwing. Returns false if the answer is decided already. */
