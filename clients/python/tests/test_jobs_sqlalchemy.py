@@ -196,3 +196,13 @@ def test_a_lease_can_be_tested_in_a_transaction_that_is_rolled_back(engine, key,
                     lease.step("two", lambda key: 2)
         assert session.query(Work).filter_by(mark=key).count() == 1
     assert (rows(), state()) == (0, "absent")
+
+
+@pytest.mark.parametrize(("guard", "options"), [(once, {}), (leased, {"lease": HOUR})])
+def test_a_commit_through_the_connection_is_refused(engine, key, rows, state, guard, options):
+    refused = pytest.raises(TransactionError, match="COMMIT")
+    with Session(engine) as session, refused, guard(session, key, scope="s", **options):
+        session.add(Work(mark=key))
+        session.flush()
+        session.connection().commit()
+    assert (rows(), state()) in [(0, "absent"), (0, "abandoned")]

@@ -350,3 +350,28 @@ async def test_once_refuses_a_rollback_in_any_spelling(worker, key, rows, state,
         async with worker.once():
             await worker.execute(f"{start}; INSERT INTO work (mark) VALUES ('{key}')")
     assert (rows(), state()) == (0, "absent")
+
+
+@pytest.mark.edition
+@on(FEW)
+async def test_a_changed_role_can_save_and_finish_and_stays(worker, state):
+    async with worker.leased() as lease, worker.transaction():
+        await worker.execute("SET LOCAL ROLE pg_read_all_stats")
+        if not worker.is_session:
+            await done(lease.save(1))
+        await done(lease.finish())
+        await worker.execute("SELECT 1 / (current_user = 'pg_read_all_stats')::integer")
+    assert state() == "completed"
+
+
+@on(["psycopg", "AsyncSession asyncpg"])
+async def test_waiting_for_a_lease_ends_with_its_finish_or_with_the_wait(worker, other, key):
+    with idempotency_pg.leased(other, key, scope="s", lease=HOUR) as first:
+        with pytest.raises(InProgress):
+            async with worker.leased(wait=BRIEF):
+                pytest.fail("the block ran")
+        finisher = threading.Timer(0.05, first.finish, [7])
+        finisher.start()
+        async with worker.leased(wait=HOUR) as second:
+            assert (second.is_new, second.result) == (False, 7)
+        finisher.join()

@@ -126,7 +126,7 @@ class Worker:
             await self.execute(f"INSERT INTO work (mark) VALUES ('{self.key}{suffix}')")
 
     async def until(self, condition):
-        for _ in range(18_000):
+        for _ in range(6_000):
             if condition():
                 return
             await done((asyncio.sleep if self.is_async else time.sleep)(0.01))

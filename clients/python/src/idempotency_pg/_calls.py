@@ -49,6 +49,8 @@ class Claim(NamedTuple):
     attempt: int
     token: str
     checkpoint: str | None
+    role: str = "none"
+    """The setting `role` at the time of the claim."""
 
     @staticmethod
     def of(row: Row) -> "Claim":
@@ -59,7 +61,7 @@ class Claim(NamedTuple):
 
 _CLAIM = (
     "outcome, response::text, response_status, response_body, attempt, token::text,"
-    " checkpoint::text"
+    " checkpoint::text, pg_catalog.current_setting('role')"
 )
 
 NOTHING = Call("SELECT NULL")
@@ -109,6 +111,22 @@ def checkpoint(key: str, scope: str, progress: str | None, lease: timedelta, tok
         "SELECT idem_checkpoint($1::text, $2::text::jsonb, $3::text, $4::interval,"
         " $5::text::uuid)::text",
         (key, progress, scope, lease, token),
+    )
+
+
+def as_role(call: Call, role: str) -> Call:
+    """Run a call as the role that took the lease, since SET LOCAL ROLE may have come after it.
+
+    The application's role is put back for deferred triggers. Each OFFSET keeps the order.
+    """
+    function = call.text[call.text.index(" idem_") :]
+    return Call(
+        "SELECT pg_catalog.set_config('role', role, true) FROM"
+        f" (SELECT role,{function} FROM"
+        f" (SELECT role, pg_catalog.set_config('role', ${len(call.values) + 1}::text, true) FROM"
+        " (SELECT pg_catalog.current_setting('role') AS role OFFSET 0) AS before"
+        " OFFSET 0) AS changed OFFSET 0) AS called",
+        (*call.values, role),
     )
 
 

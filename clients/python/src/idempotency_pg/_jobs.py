@@ -15,6 +15,7 @@ from ._lease.lease import lend
 from ._lease.nesting import pointing_to_the_leased_route
 from ._lease.progress import as_stored, from_json, to_json
 from ._lease.terms import Terms, require_text
+from ._lease.waiting import Patience
 
 # For a decorator, a function of the arguments of each call.
 Key = str | Callable[..., str]
@@ -77,12 +78,9 @@ async def once(db: Database, job: Job) -> AsyncIterator[Attempt]:
 
 @asynccontextmanager
 async def leased(db: Database, job: Job, terms: Terms) -> AsyncIterator[Any]:
-    async with db.own_transaction():
-        with pointing_to_the_leased_route():
-            claim = await job.claim(db, terms.lease)
-        holder = Holder(db, terms, job.scope, job.key, claim, as_stored(job.request))
-        if call := holder.first_checkpoint():
-            await db.record(call)
+    await db.require_no_transaction()
+    with pointing_to_the_leased_route():
+        holder = await _take_lease(db, job, terms)
     try:
         await db.let_go()
         # Without these options a lease runs out as it always has, until the first step.
@@ -96,3 +94,19 @@ async def leased(db: Database, job: Job, terms: Terms) -> AsyncIterator[Any]:
         raise
     finally:
         await holder.close()
+
+
+async def _take_lease(db: Database, job: Job, terms: Terms) -> Holder:
+    _calls.require_durations(wait=job.wait)
+    patience = Patience(job.wait)
+    while True:
+        try:
+            async with db.own_transaction():
+                claim = await replace(job, wait=patience.wait).claim(db, terms.lease)
+                holder = Holder(db, terms, job.scope, job.key, claim, as_stored(job.request))
+                if call := holder.first_checkpoint():
+                    await db.record(call)
+            return holder
+        except InProgress:
+            if not await patience.pause(db):
+                raise

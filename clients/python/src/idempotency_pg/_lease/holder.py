@@ -68,7 +68,8 @@ class Holder:
         self._withdrawn = None
         await self._record(self._checkpoint(None if text is None else progress))
         await self.db.let_go()
-        self.progress, self._is_unconfirmed = progress, self.db.in_transaction()
+        self.progress = progress
+        self._is_unconfirmed |= self.db.in_transaction()
 
     async def step(
         self, name: str, call: Callable[[str], object], writes: Callable[[Any], object] | None
@@ -79,7 +80,8 @@ class Holder:
         self._require_no_step()
         self._running_step = name
         try:
-            await self._require_open()
+            await self._confirm()
+            self.require_not_finished()
             if name in self._steps_taken:
                 raise TransactionError(
                     f"The step {name!r} has already been taken, and its call would be skipped."
@@ -238,7 +240,8 @@ class Holder:
         self._is_unconfirmed = self.db.in_transaction()
 
     async def _require_open(self) -> None:
-        await self._confirm()
+        if self.is_finished:
+            await self._confirm()
         self.require_not_finished()
 
     def require_not_finished(self) -> None:
@@ -258,7 +261,9 @@ class Holder:
 
     async def _record(self, call: Call) -> None:
         # A request that needs no key and has none has no token, and stores nothing.
-        await self.db.record(call if self.claim.token else _calls.NOTHING)
+        await self.db.record(
+            _calls.as_role(call, self.claim.role) if self.claim.token else _calls.NOTHING
+        )
 
     def _start_renewal(self) -> None:
         if self._may_renew and self.claim.token:

@@ -43,7 +43,8 @@ class SessionDatabase(Database):
         self._begun_here: SessionTransaction | None = None
         self._promised: SessionTransaction | None = None
         self._recorded: SessionTransaction | None = None
-        self._has_committed_finish = False
+        self._watched: Connection | None = None
+        self._has_committed_finish = self._is_committing = False
 
     async def run(self, function: Callable[..., T], *args: object) -> T:
         return await greenlet_spawn(function, *args) if self.is_async else function(*args)
@@ -176,6 +177,17 @@ class SessionDatabase(Database):
             return False
         return self._bind in (connection, connection.engine)
 
+    def watch_commits(self, connection: Connection) -> None:
+        if connection is not self._watched:
+            self._watched = connection
+            event.listen(connection, "commit", self._refuse_foreign_commit)
+
+    def _refuse_foreign_commit(self, connection: Connection) -> None:
+        if self.observer and not self._is_committing:
+            # SQLAlchemy takes a transaction whose commit has raised to be over.
+            connection.connection.rollback()
+            refuse_end_of_transaction("COMMIT")
+
     def _begin(self) -> None:
         if not self.session.in_transaction():
             self._begun_here = type(self.session).begin(self.session)
@@ -265,7 +277,14 @@ class SessionDatabase(Database):
     def _commit(self) -> None:
         self._promised = None
         with self.keeping_objects():
+            self._really_commit()
+
+    def _really_commit(self) -> None:
+        self._is_committing = True
+        try:
             type(self.session).commit(self.session)
+        finally:
+            self._is_committing = False
 
     def _rollback(self) -> None:
         try:
@@ -279,7 +298,7 @@ class SessionDatabase(Database):
         session, observer = self.session, self.observer
         # Once the finish has rolled back, the writes of a second try must wait for a second finish.
         if observer and observer.is_finished and self._finish_stands():
-            type(session).commit(session)
+            self._really_commit()
             self._has_committed_finish = True
             return
         if self._is_undone():
@@ -314,6 +333,7 @@ def _before_statement(_cursor: object, sql: str, *rest: DefaultExecutionContext)
         return
     if db.has_key_on(rest[-1].root_connection):
         refuse_end_of_transaction(sql)
+        db.watch_commits(rest[-1].root_connection)
     else:
         db.observer.on_stray_write(
             sql, "on another session or connection", "Pass the view's session to that code."

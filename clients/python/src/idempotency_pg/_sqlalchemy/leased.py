@@ -2,6 +2,7 @@
 
 from collections.abc import Coroutine
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -14,9 +15,11 @@ from .._http.answer import Answer
 from .._http.guard import Guard
 from .._http.leased import LeasedRoute, ToAnswer
 from .._http.options import Options
+from .._http.problem import Problem
 from .._http.request import Arguments
 from .._http.strays import Strays
 from .._lease.lease import lend
+from .._lease.waiting import Patience
 from .database import SessionDatabase
 from .held import HeldSession
 from .view import GuardedView
@@ -40,19 +43,29 @@ class LeasedView(GuardedView):
     ) -> Answer | None:
         self._db = db = SessionDatabase(session, self._is_async)
         db.require_implicit()
-        held = HeldSession(session, self.options)
-        try:
-            self.guard = Guard(held, self.options, key, scope, arguments)
-            if replay := self.guard.begin():
+        patience = Patience(self.options.wait)
+        options = replace(self.options, wait=patience.wait)
+        while True:
+            held = HeldSession(session, options)
+            try:
+                self.guard = guard = Guard(held, options, key, scope, arguments)
+                replay = guard.begin()
+                if replay is None:
+                    self._take_over(guard, held)
                 return replay
-            route = LeasedRoute.after(self.guard, db, self._to_answer, self.strays)
-            with db.keeping_objects():
-                held.commit(route.first_checkpoint())
-        finally:
-            held.rollback()
+            except Problem:
+                # The pause commits what the dependencies wrote, which the view may yet need.
+                if guard.outcome != "in_progress" or not self._wait_for(patience.pause(db)):
+                    raise
+            finally:
+                held.rollback()
+
+    def _take_over(self, guard: Guard, held: HeldSession) -> None:
+        route = LeasedRoute.after(guard, self._db, self._to_answer, self.strays)
+        with self._db.keeping_objects():
+            held.commit(route.first_checkpoint())
         self._route = route
         route.start(renew=True)
-        return None
 
     def running(self) -> AbstractContextManager[object]:
         assert self._route
