@@ -52,7 +52,7 @@ sub portable_script
 # The rows of the manual's table of differences, in lower case and with underscores.
 sub listed_differences
 {
-	my ($section) = slurp_file('docs/portable.md') =~ /^## Differences from the C edition$(.*?)^## /ms
+	my ($section) = slurp_file('docs/portable.md') =~ /^## Differences from the C edition$(.*?)(?:^## |\z)/ms
 	  or die 'the page lists no differences';
 	my (undef, @points) = map { lc tr/ /_/r } $section =~ /^\| (.+?) \|/mg;
 
