@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import pytest
 from fastapi import Depends, FastAPI
@@ -15,6 +15,9 @@ from sqlalchemy.orm import Session
 from support import is_replay
 
 from idempotency_pg.fastapi import IdempotentRoute, idempotent
+
+if TYPE_CHECKING:
+    from typing import Any as Payments
 
 engine = create_engine(URL, poolclass=NullPool)
 guard = idempotent(scope=lambda request: "s")
@@ -49,7 +52,7 @@ class Service:
         return order
 
 
-def untyped_service(session=Depends(get_session)):  # noqa: B008
+def untyped_service(session=Depends(get_session)) -> Payments:  # noqa: B008
     return Service(Repository(session))
 
 

@@ -1,6 +1,7 @@
 """Reading a view's dependencies, and adding the guard's own."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from inspect import Parameter, Signature
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
@@ -45,7 +46,12 @@ def signature_of(call: Callable[..., Any]) -> Signature:
     try:
         return inspect.signature(call, eval_str=True)
     except NameError:
-        return inspect.signature(call)  # A name that is imported only for the type checker.
+        # A name is imported only for the type checker.
+        if sys.version_info >= (3, 14):
+            from annotationlib import Format
+
+            return inspect.signature(call, annotation_format=Format.FORWARDREF)
+        return inspect.signature(call)
 
 
 def declared_by(call: Callable[..., Any]) -> Iterator[Declared]:
