@@ -30,26 +30,33 @@ CREATE OR REPLACE FUNCTION idempotency.purge_batch(
     key_table regclass, source text, max_keys bigint, max_bytes bigint, until timestamptz,
     INOUT reached timestamptz, OUT deleted bigint)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    place tid;
+    expiry timestamptz;
+    size bigint;
+    places tid[] := '{}';
+    is_full boolean := false;
 BEGIN
-    EXECUTE format($query$
-        WITH oldest AS (
-            SELECT ctid, expires_at, sum(size) OVER (ORDER BY expires_at ROWS UNBOUNDED PRECEDING) - size AS bytes_before
-            FROM (SELECT ctid, expires_at,
-                         coalesce(pg_column_size(response), 0) + coalesce(pg_column_size(response_body), 0) AS size
-                  FROM %2$s AS source WHERE expires_at BETWEEN (SELECT $1) AND (SELECT $2)
-                  ORDER BY expires_at LIMIT $3) AS sized
-        ), chosen AS (
-            SELECT * FROM oldest WHERE $4 IS NULL OR bytes_before < $4
-        ), gone AS (
-            DELETE FROM %1$s WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM %1$s WHERE ctid = ANY (ARRAY(SELECT ctid FROM chosen)) FOR UPDATE SKIP LOCKED))
-            RETURNING 1)
-        SELECT CASE WHEN count(*) = $3 OR count(*) < (SELECT count(*) FROM oldest)
-                    THEN max(expires_at) + CASE WHEN EXISTS (TABLE gone) THEN interval '0' ELSE '1 us' END END,
-               (SELECT count(*) FROM gone)
-        FROM chosen $query$, key_table, source)
-    INTO reached, deleted USING reached, until, max_keys, max_bytes;
+    FOR place, expiry, size IN EXECUTE format($query$
+        SELECT ctid, expires_at, coalesce(pg_column_size(response), 0) + coalesce(pg_column_size(response_body), 0)
+        FROM %s AS source WHERE expires_at BETWEEN (SELECT $1) AND (SELECT $2)
+        ORDER BY expires_at LIMIT $3 $query$, source) USING reached, until, max_keys
+    LOOP
+        places := places || place;
+        reached := expiry;
+        max_bytes := max_bytes - size;
+        is_full := cardinality(places) = max_keys OR max_bytes <= 0;
+        EXIT WHEN is_full;
+    END LOOP;
+
+    IF places <> '{}' THEN
+        EXECUTE format('DELETE FROM %1$s WHERE ctid = ANY (ARRAY('
+                       'SELECT ctid FROM %1$s WHERE ctid = ANY ($1) FOR UPDATE SKIP LOCKED))', key_table) USING places;
+        GET DIAGNOSTICS deleted = ROW_COUNT;
+    END IF;
+    deleted := coalesce(deleted, 0);
+    reached := CASE WHEN is_full THEN reached + CASE deleted WHEN 0 THEN interval '1 us' ELSE '0' END END;
 END $$;
 
 -- The work of idem_purge. When it runs out of keys it looks again from the start, for those that
