@@ -136,15 +136,18 @@ RETURN CASE jsonb_typeof(value)
 CREATE OR REPLACE FUNCTION idempotency.encode_value(item jsonb, depth integer) RETURNS bytea
 LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
-    is_heavy boolean;
+    by_tokens boolean;
     encoded bytea;
 BEGIN
-    IF depth = 1 AND idempotency.json_size(item) > 500000 THEN
-        is_heavy := EXISTS (SELECT FROM jsonb_array_elements(jsonb_path_query_array(item, 'strict $.**{2}')) AS part
-                            WHERE pg_column_size(part) > 500000 AND jsonb_typeof(part) <> 'string');
+    IF depth = 1 AND (idempotency.is_legacy_encoding() OR jsonb_path_exists(item, 'strict $.**{3}')) THEN
+        by_tokens := idempotency.is_legacy_encoding() OR jsonb_path_exists(item, 'strict $.**{17}');
+        IF NOT by_tokens AND idempotency.json_size(item) > 500000 THEN
+            by_tokens := EXISTS (SELECT FROM jsonb_array_elements(jsonb_path_query_array(item, 'strict $.**{2}')) AS part
+                                 WHERE pg_column_size(part) > 500000 AND jsonb_typeof(part) <> 'string');
+        END IF;
     END IF;
 
-    IF depth = 1 AND (is_heavy OR idempotency.is_legacy_encoding() OR jsonb_path_exists(item, 'strict $.**{17}')) THEN
+    IF by_tokens THEN
         encoded := idempotency.encode_by_tokens(item);
     ELSIF jsonb_typeof(item) = 'object' THEN
         SELECT 'o'::bytea || int4send(count(*)::integer) || coalesce(string_agg(

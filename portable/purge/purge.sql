@@ -87,7 +87,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     until timestamptz := clock_timestamp();
     start timestamptz := idempotency.purge_position(key_table);
-    pages bigint := max_keys / 16 + 1;
+    pages bigint := max_keys / 32 + 1;
     first_page bigint;
     batch record;
 BEGIN
@@ -101,7 +101,8 @@ BEGIN
     first_page := pages * (abs(hashtext(until::text)::bigint)
                            % (pg_relation_size(key_table) / current_setting('block_size')::bigint / pages + 1));
     PERFORM idempotency.purge_batch(
-        key_table, format('(SELECT ctid, * FROM %s WHERE ctid >= ''(%s,0)'' AND ctid < ''(%s,0)'' OFFSET 0)',
+        key_table, format('(SELECT ctid, expires_at, response, response_body FROM %s '
+                          'WHERE ctid >= ''(%s,0)'' AND ctid < ''(%s,0)'' OFFSET 0)',
                           key_table, first_page, first_page + pages),
         max_keys - batch.deleted, max_keys * 32768, least(start, until), '4713-01-01 00:00+00 BC');
 END $$;
