@@ -36,6 +36,9 @@ SELECT try(handler, request) FROM unnest('{typed, typed_p}'::text[]) AS handler,
     LATERAL (SELECT handler, unnest(ARRAY[
         NULL, '{}', '{"grid": [[1], [2]], "places": [{"zip": 1}], "j": "a", "code": "abc"}', '{"c": "USD", "j": null}',
         '{"c": "euro"}', '{"c": null}']::jsonb[])) AS requests (name, request);
+CREATE FUNCTION sized(code character, flags bit) RETURNS text RETURN code || ' ' || flags::text;
+CREATE FUNCTION plain(c currency, places place[], j jsonb) RETURNS text RETURN concat_ws(' ', c, places, j);
+SELECT try('sized', '{"code": "abc", "flags": "101"}'), try('plain', '{"c": "USD", "places": [{}], "j": "a"}');
 CREATE FUNCTION "Odd.""%s $1"("select" text, "a ""b"" %I" text, r integer) RETURNS text RETURN $1 || $2 || $3;
 SELECT try('"Odd.""%s $1"', '{"select": "''); --", "a \"b\" %I": "é", "r": 1}');
 CREATE FUNCTION total(VARIADIC amounts integer[]) RETURNS bigint RETURN (SELECT sum(n) FROM unnest(amounts) AS n);
@@ -99,6 +102,12 @@ REVOKE ALL ON ROUTINE bill, nothing_p FROM PUBLIC;
 SET ROLE regress_idem_clerk;
 SELECT try('bill', '{"amount": 100}', 'k'), try('nothing_p', '{"n": 1}');
 SELECT try('nothing', '{"n": 1}'), try('two_p', '{"n": 1}'), try('two', '{"n": 1}');
+RESET ROLE;
+
+-- The one-statement guards need no right on the functions that they stand for.
+REVOKE ALL ON FUNCTION idem_begin, idem_finish FROM PUBLIC;
+SET ROLE regress_idem_clerk;
+SELECT try('total', '{"amounts": [1]}');
 RESET ROLE;
 
 \i sql/lib/teardown.sql

@@ -89,5 +89,20 @@ END $$;
 -- @route idem_lookup
 -- @route idem_holder
 
+-- Those of work.sql. The work between them runs on this node, wherever the key is.
+CREATE OR REPLACE FUNCTION idempotency.begin_work(
+    key text, request jsonb, scope text, ttl interval, wait interval, request_body bytea, issued_at timestamptz)
+RETURNS @schema@.idem_result LANGUAGE sql
+RETURN CASE WHEN idempotency.is_here(current_user, scope, true)
+            THEN idempotency.begin_key(current_user COLLATE "default", key, request, scope, ttl, wait, NULL,
+                                       request_body, issued_at)
+            ELSE idempotency.send_begin_key(key, request, scope, ttl, wait, NULL, request_body, issued_at) END;
+
+CREATE OR REPLACE FUNCTION idempotency.finish_work(key text, response jsonb, scope text)
+RETURNS @schema@.idem_result LANGUAGE sql
+RETURN CASE WHEN idempotency.is_here(current_user, scope, true)
+            THEN idempotency.finish(current_user COLLATE "default", key, response, scope, NULL, NULL, NULL)
+            ELSE idempotency.send_finish(key, response, scope, NULL, NULL, NULL) END;
+
 -- The fingerprint reads no table, so it can keep its plans.
 ALTER FUNCTION idempotency.encode_value SET plan_cache_mode = auto;

@@ -136,11 +136,12 @@ END $$;
 
 -- The short cut past find_handler, which runs no query. It is for a function that is alone with its
 -- name, returns one value, and has plainly named inputs that are exactly the request's members.
+-- Pseudo-types cannot be a column's, and bit and character would get a length of 1 there.
 CREATE OR REPLACE FUNCTION idempotency.plan_plain_call(function regproc, signature text, names text, request jsonb)
 RETURNS text LANGUAGE sql STABLE
 RETURN CASE WHEN jsonb_typeof(request) IS DISTINCT FROM 'object' THEN NULL
             WHEN signature ~ '^[a-z_][a-z0-9_]* [][a-z0-9_ .]+(, [a-z_][a-z0-9_]* [][a-z0-9_ .]+)*$'
-                 AND signature !~ '^[^,]*jsonb$| (any|cstring|internal|record|unknown)'
+                 AND signature !~ '^[^,]*jsonb$| (any|cstring|internal|record|unknown)| (bit|character)($|[,[])'
                  AND pg_get_function_result(function) !~ '^(SETOF |TABLE[(]|void$)'
                  AND jsonb_exists_all(request, string_to_array(names, ','))
                  AND request - string_to_array(names, ',') = '{}'
