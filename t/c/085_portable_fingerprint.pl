@@ -66,6 +66,8 @@ for my $encoding (sort keys %alphabets)
 		  pick('\N', '\\\\x' . join '', map { sprintf '%02x', rand 256 } 1 .. rand pick(3, 200))
 	} 1 .. ($encoding eq 'UTF8' ? $count : $count / 5);
 	push @rows, join "\t", 'deep', '[{"a":' x 1000 . '1' . '}]' x 1000, '\N';
+	push @rows, join "\t", 'heavy', '{"a":[[' . join(',', ('1.50', 'null', '-7', '[]', 'true') x 15_000) . ']]}', '\N'
+	  if $encoding eq 'UTF8';
 	push @rows, join "\t", 'wide', '[' . join(',', 1 .. 20_000) . ']', '\N';
 
 	my %fingerprints;
