@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # print the SQL script of the portable edition; --tle, --from-c and --to-c print its variants
+# shellcheck disable=SC2034 # expand reads the variables at_*
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=tools/lib/packages.sh
@@ -17,7 +18,6 @@ at_api_functions=$(functions_in @schema@)
 at_inner_functions=$(functions_in idempotency)
 
 # Sets the names that citus/route_template.sql takes from a function of api.sql.
-# shellcheck disable=SC2034 # expand reads them
 describe_function() {
     local pattern="@schema@\\.$1\\(([^)]*)\\)"$'\n''RETURNS ([^ ]*)[^;]*RETURN idempotency\.([a-z_]*)\(current_user, ([^)]*)\);'
     [[ $(<protocol/api.sql) =~ $pattern ]] || die "api.sql has no function $1 that can be routed"

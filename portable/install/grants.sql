@@ -7,10 +7,13 @@ DECLARE
         '|(begin|finish)_work|unquote|split_name|is_named|convert_member|plan_(call|plain_call|insert|series)'
         '|refuse_handler|run_(handler|insert)|check_insert|quote_column'
         '|begin_key|check_handler_call|find_handler|portable_version)$';
-    -- A restore without grants leaves every function to PUBLIC.
+    -- A restore without grants leaves every function to PUBLIC. Knex damaged the script of 0.2.0 so
+    -- that it opened begin_key, but not finish.
     redact CONSTANT oid := 'idempotency.redact(text, text, jsonb, integer, bytea)'::regprocedure;
-    lost_grants CONSTANT boolean := redact = ANY (earlier_objects)
-                                    AND has_function_privilege('public', redact, 'EXECUTE');
+    lost_grants CONSTANT boolean :=
+        redact = ANY (earlier_objects) AND has_function_privilege('public', redact, 'EXECUTE')
+        OR installed_version = '0.2.0' AND has_function_privilege('public', 'idempotency.begin_key'::regproc, 'EXECUTE')
+           AND NOT has_function_privilege('public', 'idempotency.finish'::regproc, 'EXECUTE');
     object record;
     grantee regrole;
 BEGIN
@@ -29,7 +32,7 @@ BEGIN
         SELECT 'SCHEMA', nspname, oid, nspacl, NULL FROM pg_namespace
         WHERE nspname = 'idempotency' AND oid <> ALL (earlier_objects)
     LOOP
-        CONTINUE WHEN object.oid = ANY (earlier_objects) AND NOT lost_grants;
+        CONTINUE WHEN object.oid = ANY (earlier_objects) AND lost_grants IS NOT TRUE;
 
         EXECUTE CASE WHEN object.proname ~ open_functions
                      THEN concat_ws(' ', 'GRANT EXECUTE ON', object.kind, object.name, 'TO PUBLIC')

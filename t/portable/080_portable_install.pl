@@ -59,9 +59,11 @@ is($client->query("SELECT outcome FROM idem_finish('open'); COMMIT"), 'new', 'a 
 $client->hang_up;
 is(as_role($node, 'admin', $objects), $before, 'and changes no object and no grant');
 
-# An earlier version, which lacks one function and has another body for a second.
+# An earlier version, which lacks one function and has another body for a second. It has also closed
+# functions to all, as 0.2.0 did under Knex.
 as_role($node, 'admin', <<'SQL');
-CREATE OR REPLACE FUNCTION idempotency.portable_version() RETURNS text RETURN '0.1.9';
+CREATE OR REPLACE FUNCTION idempotency.portable_version() RETURNS text RETURN '0.2.0';
+REVOKE ALL ON FUNCTION idem_begin, idempotency.finish FROM PUBLIC;
 CREATE OR REPLACE FUNCTION idem_once(key text, request jsonb = NULL, scope text = '', ttl interval = NULL,
                                      issued_at timestamptz = NULL) RETURNS boolean RETURN true;
 DROP FUNCTION idem_redact;
