@@ -1,10 +1,12 @@
 """What a leased view may do in each framework. The shared suite has the crashes."""
 
 import json
+import time
 from contextlib import nullcontext, suppress
 from functools import partial
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 from django.db import Error, connection, transaction
 from django.http import JsonResponse
@@ -223,6 +225,24 @@ def test_each_transaction_has_the_routes_isolation_level(shop):
 
     post = shop.route(view, isolation="serializable", on_outcome=outcomes.append)
     assert (post().status_code, levels, outcomes) == (201, ["serializable"] * 2, ["new"])
+
+
+def test_a_duplicate_waits_without_a_connection(shop, other, engine, key, monkeypatch):
+    outcomes, held = [], []
+    post = shop.route(shop.order, wait=HOUR, on_outcome=outcomes.append)
+    with psycopg.connect(autocommit=True) as first:
+        query = "SELECT token FROM idem_begin(%s, NULL, 's', lease => '1h', request_body => %s)"
+        body = f'["POST","/","{FORM}",["a=1"]]card=%C3%A9'.encode()
+        [token] = first.execute(query, [key, body]).fetchone()
+
+        def pause(_):
+            held.append((engine.pool.checkedout(), connection.in_atomic_block))
+            if len(held) == 2:
+                first.execute("SELECT idem_release(%s, 's', %s)", [key, token])
+
+        clock = SimpleNamespace(sleep=pause, monotonic=time.monotonic)
+        monkeypatch.setattr("idempotency_pg._lease.waiting.time", clock)
+        assert (post().status_code, held, outcomes) == (201, [(0, False)] * 2, ["new"])
 
 
 def test_leased_inside_a_guarded_view_points_to_the_leased_route(shop, other, key, caplog):

@@ -106,8 +106,6 @@ class Database:
                 " @transaction.non_atomic_requests."
             )
 
-    outermost_transaction = require_no_transaction
-
     def discard(self) -> None:
         # Django alone would give the connection back to its pool.
         if self._connection.connection is not None:

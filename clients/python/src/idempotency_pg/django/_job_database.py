@@ -44,7 +44,7 @@ class JobDatabase(_database.Database):
 
     async def require_no_transaction(self) -> None:
         if self.in_transaction() or not self._connection.settings_dict["AUTOCOMMIT"]:
-            self._db.outermost_transaction()
+            self._db.require_no_transaction()
 
     def in_transaction(self) -> bool:
         connection = self._connection

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from django.db import Error, connections
@@ -9,14 +10,16 @@ from django.http import HttpResponseBase
 
 from .._calls import Call, Row
 from .._coroutines import run_now
-from .._database import Observer
+from .._database import Observer, refuse_end_of_transaction
 from .._http.answer import Answer
 from .._http.guard import Guard
 from .._http.leased import LeasedRoute, TryAgain
 from .._http.options import Options
+from .._http.problem import Problem
 from .._http.statements import find_write
 from .._http.strays import Strays
 from .._lease.lease import lend
+from .._lease.waiting import Patience
 from ._database import ViewTransaction, query_text
 from ._job_database import JobDatabase
 from ._response import to_answer, to_response
@@ -58,6 +61,7 @@ class ViewDatabase(JobDatabase):
 
         def on_own(execute: Callable[..., object], sql: object, *rest: Any) -> object:
             text = query_text(sql, connection)
+            refuse_end_of_transaction(text)
             if not connection.in_atomic_block:
                 observer.on_stray_write(text, _WHERE, _CURE)
             elif self._write is None and find_write(text):
@@ -123,28 +127,50 @@ class ViewDatabase(JobDatabase):
 
 
 def respond(
-    guard: Guard,
-    transaction: ViewTransaction,
     using: str,
+    options: Options,
     strays: Strays,
+    make_guard: Callable[[ViewTransaction, Options], Guard],
     call_view: Callable[[], object],
     render: Callable[[Any], HttpResponseBase],
 ) -> HttpResponseBase:
-    """Commit the guard's claim, and run the view under its lease."""
+    """Have the ordinary guard claim the key, commit that, and run the view under the lease."""
 
     async def rendered(result: object) -> Answer:
         return to_answer(render(result))
 
-    route = LeasedRoute.after(guard, ViewDatabase(using, guard.options), rendered, strays)
-    transaction.commit(route.first_checkpoint())
-    transaction.end()
+    db, patience = ViewDatabase(using, options), Patience(options.wait)
+    run_now(db.require_no_transaction())
+    options = replace(options, wait=patience.wait)
+    while True:
+        transaction = ViewTransaction(using, options)
+        guard = make_guard(transaction, options)
+        with ExitStack() as stack:
+            stack.callback(guard.report)
+            stack.callback(transaction.end)
+            try:
+                if replay := guard.begin():
+                    return to_response(replay)
+            except Problem:
+                transaction.end()
+                if guard.outcome != "in_progress" or not run_now(patience.pause(db)):
+                    raise
+                stack.pop_all()
+                continue
+            route = LeasedRoute.after(guard, db, rendered, strays)
+            transaction.commit(route.first_checkpoint())
+            transaction.end()
+            return _run(route, guard, lambda: render(call_view()))
+
+
+def _run(route: LeasedRoute, guard: Guard, call_view: Callable[[], Any]) -> HttpResponseBase:
     response = answer = None
     try:
         run_now(route.db.let_go())
         route.start(renew=True)
         try:
             with lend(route):
-                response = render(call_view())
+                response = call_view()
                 answer = to_answer(response)
         except (Exception, TryAgain) as error:
             sent = run_now(route.fail(error))

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from django.db import connections
@@ -67,19 +68,18 @@ class Route:
         key = read_key(key_header(request, self.options), self.options)
         arguments = arguments or read_arguments(request, self.options)
         scope = self._read_scope(request, key)
-        transaction = ViewTransaction(self.using, self.options)
+        make_guard = partial(Guard, key=key, scope=scope, arguments=arguments)
         if self.options.lease:
-            transaction.require_no_transaction()
-        guard = Guard(transaction, self.options, key, scope, arguments)
+            return _leased.respond(
+                self.using, self.options, self._strays, make_guard, call_view, render
+            )
+        transaction = ViewTransaction(self.using, self.options)
+        guard = make_guard(transaction, self.options)
         with ExitStack() as stack:
             stack.callback(guard.report)
             stack.callback(transaction.end)
             if replay := guard.begin():
                 return to_response(replay)
-            if self.options.lease:
-                return _leased.respond(
-                    guard, transaction, self.using, self._strays, call_view, render
-                )
             with (
                 transaction.watching(),
                 self._watching_other_databases(key),
