@@ -1,8 +1,11 @@
 // The spec reporter of node:test, without the thousands of nested tests that pass, and with a last
-// line that tells what was skipped. Under CI no test may be skipped.
+// line that tells what was skipped. Under CI an unexpected skip fails the run.
 import process from "node:process";
 import { Readable } from "node:stream";
 import { spec } from "node:test/reporters";
+
+/** A case of the shared suite that needs what a framework does not have. */
+const EXPECTED_SKIP = /\(the service has no [\w-]+\)$/;
 
 async function* withoutNestedPasses(events, skipped) {
   for await (const event of events) {
@@ -20,5 +23,5 @@ export default async function* report(events) {
   const skipped = new Set();
   yield* Readable.from(withoutNestedPasses(events, skipped)).pipe(new spec());
   yield `== skipped: ${[...skipped].join("; ") || "nothing"}\n`;
-  if (skipped.size > 0 && process.env.CI) process.exitCode = 1;
+  if (process.env.CI && ![...skipped].every((skip) => EXPECTED_SKIP.test(skip))) process.exitCode = 1;
 }

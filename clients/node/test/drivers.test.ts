@@ -4,13 +4,14 @@ import { randomUUID } from "node:crypto";
 import { after, before, describe, it } from "node:test";
 import {
   DatabaseUnavailable, forgetKeys, InProgress, install, InvalidInput, KeyReused, leased, LeaseLost, once,
-  TransactionConflict, TransactionMisuse,
+  type OnceOptions, TransactionConflict, TransactionMisuse,
 } from "idempotency-pg";
 import { until } from "../../suite/src/http.ts";
 import { editions, testDatabase } from "./support/database.ts";
 import { type Driver, driverNames, drivers } from "./support/drivers.ts";
 
 const never = (): never => assert.fail("the work ran");
+const withLease = (options: OnceOptions) => ({ ...options, lease: "1h" });
 
 for (const edition of editions) describe(`drivers on the ${edition} edition`, () => {
   const db = testDatabase(edition);
@@ -32,7 +33,7 @@ for (const edition of editions) describe(`drivers on the ${edition} edition`, ()
 
     function job() {
       const mark = randomUUID();
-      const options = { key: mark, scope: "jobs", request: { text: '{"a": 1}' }, lease: "1h", timeoutMs: 180_000 };
+      const options = { key: mark, scope: "jobs", request: { text: '{"a": 1}' }, timeoutMs: 180_000 };
       const write = (tx: unknown): PromiseLike<number> => driver.write(tx, mark);
       return { mark, options, write, rows: () => db.rows(mark) };
     }
@@ -50,7 +51,7 @@ for (const edition of editions) describe(`drivers on the ${edition} edition`, ()
       const mistakes = [{ key: " " }, { key: "k".repeat(1025) }, { key: "\0" }, { key: "\ud800" }, { scope: "\ud800" },
         { request: "\0" }, { request: "\ud800" }];
       for (const mistake of mistakes) await assert.rejects(once(driver.source, { ...options, ...mistake }, never), InvalidInput);
-      await assert.rejects(leased(driver.source, options, () => "\0"), InvalidInput);
+      await assert.rejects(leased(driver.source, withLease(options), () => "\0"), InvalidInput);
     });
 
     const failures: Record<string, [work: (tx: unknown) => PromiseLike<unknown>, expected: object]> = {
@@ -117,23 +118,23 @@ for (const edition of editions) describe(`drivers on the ${edition} edition`, ()
 
     it("goes on from a checkpoint, and replays the result", async () => {
       const { options, write, rows } = job();
-      await assert.rejects(leased(driver.source, options, async (lease) => {
+      await assert.rejects(leased(driver.source, withLease(options), async (lease) => {
         assert.deepEqual([lease.attempt, lease.checkpoint], [1, undefined]);
-        await assert.rejects(leased(driver.source, options, never), InProgress);
+        await assert.rejects(leased(driver.source, withLease(options), never), InProgress);
         await assert.rejects(once(driver.source, options, never), InProgress);
         await lease.save('"step"', write);
         throw new RangeError();
       }), RangeError);
-      const second = await leased(driver.source, options, (lease) => [lease.attempt, lease.checkpoint, new Date(0)]);
+      const second = await leased(driver.source, withLease(options), (lease) => [lease.attempt, lease.checkpoint, new Date(0)]);
       assert.deepEqual(second, { result: [2, '"step"', "1970-01-01T00:00:00.000Z"], replayed: false });
-      assert.deepEqual(await leased(driver.source, options, never), { ...second, replayed: true });
+      assert.deepEqual(await leased(driver.source, withLease(options), never), { ...second, replayed: true });
       assert.equal(await rows(), 1);
     });
 
     it("keeps a former owner from writing", async () => {
       const { options, write, rows } = job();
       await assert.rejects(leased(driver.source, { ...options, lease: "1ms" }, async (lease) => {
-        await leased(driver.source, { ...options, wait: "2min" }, (successor) => successor.finish(write));
+        await leased(driver.source, { ...withLease(options), wait: "2min" }, (successor) => successor.finish(write));
         await assert.rejects(lease.save(1, write), LeaseLost);
         await lease.finish(write);
       }), LeaseLost);
@@ -149,7 +150,7 @@ for (const edition of editions) describe(`drivers on the ${edition} edition`, ()
 
     it("finishes a lease under the work's own role and search_path, which a deferred trigger sees", async () => {
       const { mark, options } = job();
-      await leased(driver.source, options, (lease) => lease.finish(async (tx) => {
+      await leased(driver.source, withLease(options), (lease) => lease.finish(async (tx) => {
         await driver.run(tx, `INSERT INTO deferred VALUES ('${mark}')`);
         await driver.run(tx, `SET LOCAL ROLE ${db.name}_visitor`);
         await driver.run(tx, "SET LOCAL search_path = pg_catalog");

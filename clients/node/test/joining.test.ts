@@ -15,7 +15,6 @@ import { until } from "../../suite/src/http.ts";
 import { PrismaClient } from "./prisma/generated/client.ts";
 import { type Application, applications, driver, joiningPool, newSequelize } from "./support/applications.ts";
 import { testDatabase } from "./support/database.ts";
-import { warningsOf } from "./support/warnings.ts";
 
 const fail = (): Promise<never> => Promise.reject(new RangeError());
 const ignore = (): void => {};
@@ -161,7 +160,7 @@ describe("the joining pool", () => {
   });
 
   it("lets apart() commit by itself, also with a query that starts when it is awaited", async (t) => {
-    const prisma = new PrismaClient({ adapter: new PrismaPg(pool) }).$extends(joiningPrisma);
+    const prisma = joiningPrisma(new PrismaClient({ adapter: new PrismaPg(pool) }));
     t.after(() => prisma.$disconnect());
     const mark = randomUUID();
     await assert.rejects(job(() => apart(() => prisma.work.create({ data: { mark } })).then(fail), {}, mark), RangeError);
@@ -316,7 +315,7 @@ describe("the joining pool", () => {
     it("keeps the tenant of an extension for row-level security", async (t) => {
       await db.pool.query(`INSERT INTO taken VALUES (2); ALTER TABLE taken ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
                            CREATE POLICY tenant ON taken USING (id::text = current_setting('app.tenant', true))`);
-      const prisma = new PrismaClient({ adapter: new PrismaPg(pool) }).$extends(joiningPrisma);
+      const prisma = joiningPrisma(new PrismaClient({ adapter: new PrismaPg(pool) }));
       t.after(() => prisma.$disconnect());
       const forTenant = (id: number) => prisma.$extends({
         query: { $allModels: { async $allOperations({ args, query }) {
@@ -327,13 +326,6 @@ describe("the joining pool", () => {
         const seen = await Promise.all([forTenant(id).taken.findMany(), prisma.taken.findMany(), forTenant(3 - id).taken.findMany()]);
         assert.deepEqual([...seen, await prisma.taken.findMany()], [[{ id }], [], [{ id: 3 - id }], []]);
       })));
-    });
-
-    it("warns of a client without the extension", async (t) => {
-      const prisma = new PrismaClient({ adapter: new PrismaPg(pool) });
-      t.after(() => prisma.$disconnect());
-      assert.equal(await warningsOf(() => job(() => prisma.$extends(joiningPrisma).work.count())), "");
-      assert.match(await warningsOf(() => job(() => prisma.work.count())), /\$extends\(joiningPrisma\)/);
     });
   });
 });

@@ -5,8 +5,9 @@ import { after, before, describe, it } from "node:test";
 import { PrismaPg } from "@prisma/adapter-pg";
 import { once } from "idempotency-pg";
 import { guard } from "idempotency-pg/fetch";
-import { apart } from "idempotency-pg/joining";
+import { apart, joining, joiningPrisma } from "idempotency-pg/joining";
 import { fromPrisma } from "idempotency-pg/prisma";
+import pg from "pg";
 import { writeIn } from "../src/database/sql-effects.ts";
 import { PrismaClient } from "./prisma/generated/client.ts";
 import { testDatabase } from "./support/database.ts";
@@ -81,6 +82,15 @@ describe("a write on another connection", () => {
       "WITH a AS (SELECT 1 FROM work FOR UPDATE) SELECT 'insert' AS update": undefined,
     };
     for (const [text, write] of Object.entries(cases)) assert.equal(writeIn(text), write, text);
+  });
+
+  // Not in joining.test.ts, because joiningPrisma holds for the whole process.
+  it("includes the batches of a Prisma client on a joining pool, until it is given to joiningPrisma", async (t) => {
+    const pool = new (joining(pg).Pool)(db.address);
+    t.after(() => pool.end());
+    const prisma = new PrismaClient({ adapter: new PrismaPg(pool) });
+    assert.match(await warningsOf(() => once(pool, job(), () => prisma.work.count())), /pass it to joiningPrisma/);
+    assert.equal(joiningPrisma(prisma), prisma);
   });
 
   it("includes the tenant of a Prisma extension, which fromPrisma refuses to lose", async (t) => {

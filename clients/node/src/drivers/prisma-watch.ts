@@ -23,10 +23,15 @@ export function textOf(args: unknown): string {
   return Array.isArray(args) ? String(args[0]) : (text ?? query ?? "");
 }
 
+/** Every query of a client, and of those that extend it, passes this object just before Prisma batches it. */
+export function requestHandlerOf(prisma: object): object {
+  const { _requestHandler: handler } = (prisma ?? {}) as { _requestHandler?: object };
+  if (!handler) throw new TypeError("expected a PrismaClient of version 5, 6 or 7, whose requests the guard can see");
+  return handler;
+}
+
 export function watchPrisma(prisma: object): void {
-  const { _requestHandler: handler } = prisma as { _requestHandler?: object };
-  if (!handler) throw new TypeError("this version of Prisma hides its requests from fromPrisma: use the joining pool");
-  wrap(handler, "request", (send, args) => {
+  wrap(requestHandlerOf(prisma), "request", (send, args) => {
     const work = workThatCannotJoin();
     return work ? watched(work, args[0] as Request, () => send(args)) : send(args);
   });

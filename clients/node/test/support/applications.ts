@@ -86,7 +86,7 @@ function onSequelize(_pool: pg.Pool, address: Address): Application {
 }
 
 function onPrisma(pool: pg.Pool): Application {
-  const prisma = new PrismaClient({ adapter: new PrismaPg(pool) }).$extends(joiningPrisma);
+  const prisma = joiningPrisma(new PrismaClient({ adapter: new PrismaPg(pool) }));
   const patience = { maxWait: 180_000, timeout: 180_000 };
   return {
     // A batch transaction and findUnique are what Prisma collects across requests.

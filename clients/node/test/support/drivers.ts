@@ -124,7 +124,8 @@ function onKnex({ max, ...connection }: Address): Driver {
 }
 
 function onPrisma(address: Address): Driver {
-  const prisma = new PrismaClient({ adapter: new PrismaPg(address) });
+  const pool = pgPool(address);
+  const prisma = new PrismaClient({ adapter: new PrismaPg(pool) });
   return driver({
     source: fromPrisma(prisma),
     root: prisma,
@@ -132,7 +133,7 @@ function onPrisma(address: Address): Driver {
     run: (db, statement) => db.$executeRawUnsafe(statement),
     nest: (db, body) => db.$transaction(body),
     outside: () => prisma.$queryRaw`SELECT 1`,
-    close: () => prisma.$disconnect(),
+    close: () => prisma.$disconnect().then(() => pool.end()),
   });
 }
 
