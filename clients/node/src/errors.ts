@@ -106,7 +106,7 @@ export function isReadOnly(error: unknown): boolean {
   if (code !== "0A000") return code === "25006";
   // The routine's name is the same in every language, but Prisma passes on only the message.
   const { routine = "" } = error as { routine?: string };
-  return /^(?:check_XactIsoLevel|check_transaction_isolation|GetSerializableTransactionSnapshot)$/.test(routine) ||
+  return /^(?:call_enum_check_hook|GetSerializableTransactionSnapshot)$/.test(routine) ||
     messageOf(error).includes("hot standby");
 }
 

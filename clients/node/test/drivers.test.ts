@@ -59,7 +59,7 @@ for (const edition of editions) describe(`drivers on the ${edition} edition`, ()
       "a deadlock": [(tx) => driver.run(tx, "SELECT fail('40P01')"), TransactionConflict],
       "a caught error": [
         (tx) => driver.run(tx, "INSERT INTO taken VALUES (1)").then(never, () => {}),
-        { name: "TransactionMisuse", message: /caught a database error.*duplicate key/s },
+        { name: "TransactionMisuse", message: /caught a database error.*(duplicate key|23505)/s },
       ],
       "a ROLLBACK and an INSERT in one query": [
         (tx) => driver.run(tx, "/* ; */ rollback; INSERT INTO work (mark) VALUES ('escaped')"),
