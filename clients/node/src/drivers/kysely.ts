@@ -1,7 +1,7 @@
 // Kysely, with its PostgresDialect.
 import {
   CompiledQuery, type DatabaseConnection, Kysely, PostgresDialect, type PostgresDialectConfig, PostgresDriver,
-  SingleConnectionProvider, Transaction, type TransactionBuilder,
+  SingleConnectionProvider, Transaction,
 } from "kysely";
 import { type Database, hold, inTurn, type Row, type RowsOf, sqlControl, together } from "../database/connection.ts";
 import { workThatCannotJoin } from "../database/context.ts";
@@ -48,17 +48,17 @@ function watched(execute: (args: unknown[]) => unknown, args: unknown[]): unknow
 
 function gatedConnection(connection: DatabaseConnection, gate: Gate): DatabaseConnection {
   return {
-    executeQuery: (query) => gate.pass(query.sql, () => connection.executeQuery(query)),
-    async *streamQuery<R>(query: CompiledQuery, chunkSize?: number) {
-      yield* await gate.pass(query.sql, () => Promise.resolve(connection.streamQuery<R>(query, chunkSize)));
+    executeQuery: (...args) => gate.pass(args[0].sql, () => connection.executeQuery(...args)),
+    async *streamQuery<R>(...args: Parameters<DatabaseConnection["streamQuery"]>) {
+      yield* await gate.pass(args[0].sql, () => Promise.resolve(connection.streamQuery<R>(...args)));
     },
   };
 }
 
 /** Kysely's own Transaction refuses to open another. */
 class NestingTransaction<Schema> extends Transaction<Schema> {
-  override transaction(): TransactionBuilder<Schema> {
-    return Kysely.prototype.transaction.call(this) as TransactionBuilder<Schema>;
+  override transaction(): never {
+    return Kysely.prototype.transaction.call(this) as never;
   }
 }
 

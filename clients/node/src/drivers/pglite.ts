@@ -32,7 +32,7 @@ function gated(tx: Transaction, gate: Gate): Transaction {
   return Object.assign(Object.create(tx) as Transaction, {
     query: (text, ...rest) => gate.pass(text, () => tx.query(text, ...rest)),
     exec: (text, ...rest) => gate.pass(text, () => tx.exec(text, ...rest)),
-    sql: (strings, ...values) => gate.pass(strings.join(" $0 "), () => tx.sql(strings, ...values)),
+    sql: (strings, ...values: unknown[]) => gate.pass(strings.join(" $0 "), () => tx.sql(strings, ...values)),
     rollback: () => gate.pass("ROLLBACK", () => tx.rollback()),
   } satisfies Partial<Transaction>);
 }

@@ -23,7 +23,7 @@ type Savepoint = (body: Body) => Promise<unknown>;
 export function fromPostgres<Types extends Record<string, unknown>>(
   sql: postgres.Sql<Types>,
 ): Database<postgres.TransactionSql<Types>> {
-  if (typeof sql?.reserve !== "function") throw unusable(sql, "the result of postgres(), of version 3.4 or later, and not a transaction");
+  if (typeof sql?.reserve !== "function") throw unusable(sql, "the result of postgres(), of version 3.4.4 or later, and not a transaction");
   const pool = sql as unknown as postgres.Sql;
   watch(pool`SELECT 1`);
   // Version 3 does not tell when a reserved connection is lost, and would run later queries on a new one.

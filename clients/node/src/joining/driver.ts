@@ -117,7 +117,7 @@ function joiningPool(Base: typeof pg.Pool, Client: typeof pg.Client): typeof pg.
       try {
         const client = await real();
         const settings = await senders.get(client)!.settings().finally(() => client.release());
-        return { client: client as pg.PoolClient & pg.Client, settings };
+        return { client, settings };
       } catch (error) {
         this.#model = undefined;
         throw error;

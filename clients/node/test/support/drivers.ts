@@ -104,7 +104,7 @@ function onKysely(address: Address, pipeline: boolean): Driver {
     root: orm,
     write: async (db, mark) => (await db.insertInto("work").values({ mark }).returning("id").executeTakeFirstOrThrow()).id,
     run: (db, statement) => kyselySql.raw(statement).execute(db),
-    nest: (db, body) => db.transaction().execute(body),
+    nest: (db, body) => (db as typeof orm).transaction().execute(body),
     outside: () => kyselySql`SELECT 1`.execute(orm),
     close: () => orm.destroy(),
   });
