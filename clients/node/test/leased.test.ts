@@ -177,6 +177,15 @@ describe("a leased route", () => {
     assert.equal(await db.rows(scope), 1);
   });
 
+  it("sends the response that a finish returns after the handler has", async (t) => {
+    const scope = randomUUID();
+    const send = await sender(t, express().post("/orders", onExpress.guard.leased((lease) => {
+      void lease.step("a", () => 1).then(() => lease.finish((tx) => write(tx, scope).then(created)));
+    }, { pool, scope: () => scope, lease: "1h", timeoutMs: 180_000, onError: never })));
+    assertFirst(await send("k"));
+    assert.equal(await db.rows(scope), 1);
+  });
+
   it("gives the job the body as Fastify's schema left it", async (t) => {
     const scope = randomUUID();
     const options = { kind: scope, lease: "1h" };

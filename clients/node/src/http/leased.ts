@@ -76,7 +76,9 @@ export async function runRoute<Db>(held: HeldLease<Db>, options: HeldOptions, ha
 class RouteAttempt<Db> {
   stored?: Outcome;
   private tryAgain?: Answer;
+  /** Resolves when every finish so far has ended. */
   private finishing?: Promise<unknown>;
+  private onFinished?: (answer: Answer) => void;
   /** Why the last finish failed, if it did. */
   private failures: unknown[] = [];
 
@@ -88,14 +90,21 @@ class RouteAttempt<Db> {
       attempt: held.attempt,
       target: handler.target,
       step: (name, call, writes) => held.step(name, call, writes) as never,
-      finish: (writes) => (this.finishing = this.finish(writes)),
+      finish: (writes) => {
+        const finishing = this.finish(writes);
+        this.finishing = Promise.allSettled([this.finishing, finishing]);
+        return finishing;
+      },
     };
-    // A finish that was not awaited still decides the answer.
-    const returned = await withoutTransaction(this.options, () => handler.run(lease).finally(() => this.finishing?.catch(() => {})));
+    // A finish that was not awaited still decides the answer, even one that begins after the handler has returned.
+    const finished = (): unknown => this.finishing;
+    const answer = await withoutTransaction(this.options, async () => {
+      const returned = await handler.run(lease).finally(finished);
+      return this.stored ?? this.tryAgain ?? this.collectInTime(returned).finally(finished);
+    });
     const decided = this.stored ?? this.tryAgain;
     if (decided) return decided;
 
-    const answer = await this.collectInTime(returned);
     if (!isFinal(answer)) return answer;
     this.checkNothingWasLost(answer, this.failures);
     return this.store(answer);
@@ -120,6 +129,7 @@ class RouteAttempt<Db> {
       // The writes caught a database error and are undone. Their refusal is stored without them.
       await this.store(answer);
     }
+    this.onFinished?.(answer!);
     return returned;
   }
 
@@ -142,7 +152,9 @@ class RouteAttempt<Db> {
 
   private collectInTime(returned: unknown): Promise<Answer> {
     const { timeoutMs = DEFAULT_TIMEOUT_MS } = this.options;
-    return within(timeoutMs, this.handler.collect(returned), () => new TransactionMisuse(
+    // A late finish may return its response, and then nothing is sent through the framework.
+    const finished = new Promise<Answer>((resolve) => (this.onFinished = resolve));
+    return within(timeoutMs, Promise.race([this.handler.collect(returned), finished]), () => new TransactionMisuse(
       `the handler returned, but gave no complete response within timeoutMs (${timeoutMs} ms): return a Response, or send one`,
     ));
   }
