@@ -8,7 +8,7 @@ import { after, before, describe, it, mock } from "node:test";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 import express, { type RequestHandler } from "express";
-import { guard, keepBody } from "idempotency-pg/express";
+import { guard, keepBody, sendProblem } from "idempotency-pg/express";
 import { joining } from "idempotency-pg/joining";
 import multer from "multer";
 import pg from "pg";
@@ -177,6 +177,24 @@ describe("an existing application", () => {
     });
 
     if (make !== express) return;
+
+    for (const way of ["sends", "returns"]) it(`stores the response that a late finish ${way} only with its writes`, async () => {
+      const path = `/${randomUUID()}`;
+      app.post(path, guard.leased((lease, { res, next }) => {
+        lease.step("charge", () => 1).then(() => lease.finish(async (client) => {
+          await client.query("INSERT INTO work (mark) VALUES ($1)", [path]);
+          const response = way === "sends" ? res.status(201).json({}) : Response.json({}, { status: 201 });
+          await client.query("SELECT pg_sleep(0.1)");
+          if (lease.attempt === 1) throw withStatus(400);
+          return response;
+        })).catch(next);
+      }, { pool, scope: () => "alice", lease: "10 minutes", onError }), sendProblem);
+      const send = () => call(server.url, { key: path, path });
+      assert.ok((await send()).status >= 400);
+      const first = assertFirst(await send());
+      assertReplay(await send(), first);
+      assert.equal(await db.rows(path), 1);
+    });
 
     it("warns without keepBody, and still compares plain values", async () => {
       class Amount {
