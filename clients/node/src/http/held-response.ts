@@ -30,7 +30,6 @@ export class HeldResponse {
   private started = false;
   private transferring = false;
   private sent?: Answer;
-  private returned?: Answer;
   private failed?: Error;
   private readonly waiters: (() => void)[] = [];
   private collected = false;
@@ -60,10 +59,7 @@ export class HeldResponse {
       if (this.started) throw new TransactionMisuse("the handler both sent a response and returned one");
       const answer = await answerOf(returned);
       this.collected = true;
-      this.returned = { ...answer, headers: override(this.changedHeaders(), answer.headers) };
-      // A lease's finish may give the Response after the handler has returned nothing.
-      this.wake();
-      return this.returned;
+      return { ...answer, headers: override(this.changedHeaders(), answer.headers) };
     }
     if (!this.sent && returned !== undefined && returned !== this.res) {
       throw new TransactionMisuse("the handler must return a Response, or send one");
@@ -71,7 +67,7 @@ export class HeldResponse {
     // A callback, a file or a stream may still be on its way when the handler returns.
     if (!this.sent) await new Promise<void>((resolve) => this.waiters.push(resolve));
     this.collected = true;
-    return this.failed ? Promise.reject(this.failed as Error) : (this.sent ?? this.returned!);
+    return this.failed ? Promise.reject(this.failed as Error) : this.sent!;
   }
 
   /** Takes an error that the handler reports without throwing. Returns false if the answer is decided already. */
