@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import timedelta
+from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from . import _calls, _jobs
@@ -55,18 +56,22 @@ class PsycopgDatabase(Database):
         self._db, self.is_async = db, is_async
         info = db.info
         self._name = info.host, info.port, info.dbname
+        # A renewal that came after the finish would break the transaction that has it.
+        self._turn = RLock()
 
     async def fetch(self, call: Call) -> Row:
         schema = _calls.schemas.get(self._name)
         if schema is None:
             [schema] = await self._run(_calls.FIND_SCHEMA)
             _calls.schemas[self._name] = schema
-        return await self._run(call._replace(schema=schema))
+        with self._turn:
+            return await self._run(call._replace(schema=schema))
 
     async def renew(self, call: Call) -> None:
         # There is no other connection. psycopg lets threads and tasks take turns on this one.
-        if self._db.info.transaction_status.name == "IDLE":
-            await self.fetch(call)
+        with self._turn:
+            if self._db.info.transaction_status.name == "IDLE":
+                await self.fetch(call)
 
     def transaction(self) -> AbstractAsyncContextManager[object]:
         block = self._db.transaction()
@@ -87,7 +92,8 @@ class PsycopgDatabase(Database):
 
     def in_transaction(self) -> bool:
         # A renewal makes the connection active, but in no transaction.
-        return self._db.info.transaction_status.name in ("INTRANS", "INERROR")
+        with self._turn:
+            return self._db.info.transaction_status.name in ("INTRANS", "INERROR")
 
     async def _run(self, call: Call) -> Row:
         return await _fetch_async(self._db, call) if self.is_async else _fetch(self._db, call)

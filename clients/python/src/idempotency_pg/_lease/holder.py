@@ -271,7 +271,7 @@ class Holder:
 
     async def _renew(self) -> None:
         if not (self._row_is_locked or self.is_finished):
-            await self.db.renew(self._checkpoint(None))
+            await self.db.renew(_calls.as_role(self._checkpoint(None), self.claim.role))
 
 
 def is_violation(error: BaseException) -> bool:
