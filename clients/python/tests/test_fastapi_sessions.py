@@ -4,10 +4,11 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from datetime import timedelta
 
 import pytest
 from fastapi import Depends, FastAPI, HTTPException
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.testclient import TestClient
 from services.sqlalchemy_routes import Base, Taken, Work
 from sqlalchemy import Update, create_engine, event, text
@@ -17,6 +18,7 @@ from sqlalchemy.orm import Session
 from sqlalchemy.util import greenlet_spawn
 from support import is_replay, refusal
 
+from idempotency_pg import current_lease
 from idempotency_pg._http import pipeline
 from idempotency_pg.fastapi import IdempotentRoute, idempotent
 
@@ -282,3 +284,53 @@ def test_the_log_of_a_failed_finish_has_no_response(stack, caplog):
     assert stack.serve(view)().status_code >= 500
     assert "idem_finish" in caplog.text
     assert secret not in caplog.text
+
+
+LEASE = timedelta(minutes=5)
+
+
+def test_no_connection_is_held_during_a_step_that_reads_a_loaded_row(stack, pay, rows):
+    engine = stack.engine()
+
+    def view(session):
+        user, step = session.get(Taken, 1), current_lease().step
+
+        def call(_key):
+            return user.id, engine.pool.checkedout()
+
+        return [step("charge", call, lambda _: pay(session)), step("capture", call)]
+
+    post = stack.serve(view, lambda: Session(engine), lease=LEASE)
+    assert (post().json(), is_replay(post()), rows()) == ([[1, 0], [1, 0]], True, 1)
+
+
+@pytest.mark.parametrize(
+    "commit",
+    [
+        lambda session: session.connection().commit(),
+        lambda session: session.get_transaction().commit(),
+    ],
+)
+@pytest.mark.parametrize("stack", ["psycopg2", "asyncpg"], indirect=True)
+def test_a_leased_view_cannot_commit_around_the_guard(stack, pay, rows, commit):
+    def view(session):
+        pay(session)
+        commit(session)
+        return JSONResponse("try again", 503)
+
+    assert (refusal(stack.serve(view, lease=LEASE)()), rows()) == ((500, "failed"), 0)
+
+
+@pytest.mark.parametrize("lease", [None, LEASE])
+@pytest.mark.parametrize("stack", ["psycopg2", "asyncpg"], indirect=True)
+def test_a_commit_after_the_views_function_waits_for_the_key(stack, pay, rows, lease):
+    """A stream does that, and so does a decorator above the guard."""
+
+    def view(session):
+        async def stream():
+            await greenlet_spawn(pay, session)
+            yield "try again"
+
+        return StreamingResponse(stream(), 503)
+
+    assert (stack.serve(view, lease=lease)().status_code, rows()) == (503, 0)

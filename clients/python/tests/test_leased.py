@@ -375,3 +375,21 @@ async def test_waiting_for_a_lease_ends_with_its_finish_or_with_the_wait(worker,
         async with worker.leased(wait=HOUR) as second:
             assert (second.is_new, second.result) == (False, 7)
         finisher.join()
+
+
+@pytest.mark.edition
+@on(["django", "Session psycopg2"])
+async def test_a_renewal_does_not_keep_a_connection_waiting_for_a_lock(worker, other, key, caplog):
+    starts = set()
+
+    def has_come_twice():
+        query = "SELECT query_start FROM pg_stat_activity WHERE %s = ANY (pg_blocking_pids(pid))"
+        starts.update(other.execute(query, [locker.info.backend_pid]))
+        return len(starts) > 1
+
+    async with worker.leased(lease=BRIEF, renew_for=HOUR):
+        with psycopg.connect() as locker:
+            locker.execute("DELETE FROM idempotency.keys WHERE key = %s", [key])
+            await worker.until(has_come_twice)
+            locker.rollback()
+    assert "Could not renew" not in caplog.text

@@ -114,17 +114,19 @@ def checkpoint(key: str, scope: str, progress: str | None, lease: timedelta, tok
     )
 
 
-def as_role(call: Call, role: str) -> Call:
+def as_role(call: Call, role: str, impatient: bool = False) -> Call:
     """Run a call as the role that took the lease, since SET LOCAL ROLE may have come after it.
 
-    The application's role is put back for deferred triggers. Each OFFSET keeps the order.
+    The application's role is put back for deferred triggers. Each OFFSET keeps the order. An
+    impatient call fails with 55P03 instead of waiting for a lock, and needs its own transaction.
     """
     function = call.text[call.text.index(" idem_") :]
+    timeout = ", pg_catalog.set_config('lock_timeout', '100ms', true)" if impatient else ""
     return Call(
         "SELECT pg_catalog.set_config('role', role, true) FROM"
         f" (SELECT role,{function} FROM"
         f" (SELECT role, pg_catalog.set_config('role', ${len(call.values) + 1}::text, true) FROM"
-        " (SELECT pg_catalog.current_setting('role') AS role OFFSET 0) AS before"
+        f" (SELECT pg_catalog.current_setting('role') AS role{timeout} OFFSET 0) AS before"
         " OFFSET 0) AS changed OFFSET 0) AS called",
         (*call.values, role),
     )

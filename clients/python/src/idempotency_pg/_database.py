@@ -36,6 +36,7 @@ class Database(ABC):
     """The defaults suit a connection that is in autocommit mode and belongs to no pool."""
 
     is_async = False
+    renews_on_own_connection = False
 
     @abstractmethod
     async def fetch(self, call: Call) -> Row:

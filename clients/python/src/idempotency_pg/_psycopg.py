@@ -47,6 +47,8 @@ async def _fetch_async(db: psycopg.AsyncConnection[Any], call: Call) -> Row:
 
 
 class PsycopgDatabase(Database):
+    renews_on_own_connection = True
+
     def __init__(self, db: Any, is_async: bool = False) -> None:
         if not hasattr(db, "transaction") or not hasattr(db, "pgconn"):
             raise TypeError(

@@ -271,7 +271,9 @@ class Holder:
 
     async def _renew(self) -> None:
         if not (self._row_is_locked or self.is_finished):
-            await self.db.renew(_calls.as_role(self._checkpoint(None), self.claim.role))
+            # Waiting for the owner's own transaction would keep a second connection from the pool.
+            impatient = not self.db.renews_on_own_connection
+            await self.db.renew(_calls.as_role(self._checkpoint(None), self.claim.role, impatient))
 
 
 def is_violation(error: BaseException) -> bool:

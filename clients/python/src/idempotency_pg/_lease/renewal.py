@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import Context
 
 from .._coroutines import run_now
-from .._errors import LeaseLost
+from .._errors import LeaseLost, sqlstate
 from .terms import DEFAULT_RENEW_FOR, Terms
 
 logger = logging.getLogger("idempotency_pg")
@@ -68,5 +68,7 @@ class Renewal:
             except LeaseLost as error:
                 self.lost = error
                 return
-            except Exception:
-                logger.warning("Could not renew a lease. Trying again.", exc_info=True)
+            except Exception as error:
+                # While the key's row is locked, nobody can take the key over.
+                if sqlstate(error) != "55P03":
+                    logger.warning("Could not renew a lease. Trying again.", exc_info=True)

@@ -20,12 +20,13 @@ from .._calls import Call, Row
 from .._database import Database, Observer, Undo, refuse_end_of_transaction
 from .._errors import TransactionError
 from .connection import OWN, fetch, has_written, is_aborted
-from .held import HeldSession
+from .held import HeldSession, commit_checks
 from .sessions import bind_for_key, connections_of, join
 
 T = TypeVar("T")
 
 _observed: ContextVar["SessionDatabase | None"] = ContextVar("idempotency_pg", default=None)
+_is_committing = ContextVar("idempotency_pg commit", default=False)
 
 _UNDONE = (
     "A database error, a rollback or a close() has undone the guarded work. To go on after an"
@@ -43,8 +44,7 @@ class SessionDatabase(Database):
         self._begun_here: SessionTransaction | None = None
         self._promised: SessionTransaction | None = None
         self._recorded: SessionTransaction | None = None
-        self._watched: Connection | None = None
-        self._has_committed_finish = self._is_committing = False
+        self._has_committed_finish = False
 
     async def run(self, function: Callable[..., T], *args: object) -> T:
         return await greenlet_spawn(function, *args) if self.is_async else function(*args)
@@ -143,13 +143,15 @@ class SessionDatabase(Database):
         members, outer = vars(self.session), _observed.get()
         replaced = {name: members[name] for name in ("commit", "begin") if name in members}
         members.update(commit=self._commit_if_finished, begin=self._begin_savepoint)
-        self.observer, self._has_committed_finish = observer, False
+        outer_observer, self.observer = self.observer, observer
+        if outer_observer is None:
+            self._has_committed_finish = False
         _observed.set(self)
         try:
             yield
         finally:
             _observed.set(outer)
-            self.observer = None
+            self.observer = outer_observer
             del members["commit"], members["begin"]
             members.update(replaced)
 
@@ -176,17 +178,6 @@ class SessionDatabase(Database):
         if root is None or connection is None or connection not in connections_of(root):
             return False
         return self._bind in (connection, connection.engine)
-
-    def watch_commits(self, connection: Connection) -> None:
-        if connection is not self._watched:
-            self._watched = connection
-            event.listen(connection, "commit", self._refuse_foreign_commit)
-
-    def _refuse_foreign_commit(self, connection: Connection) -> None:
-        if self.observer and not self._is_committing:
-            # SQLAlchemy takes a transaction whose commit has raised to be over.
-            connection.connection.rollback()
-            refuse_end_of_transaction("COMMIT")
 
     def _begin(self) -> None:
         if not self.session.in_transaction():
@@ -280,11 +271,11 @@ class SessionDatabase(Database):
             self._really_commit()
 
     def _really_commit(self) -> None:
-        self._is_committing = True
+        token = _is_committing.set(True)
         try:
             type(self.session).commit(self.session)
         finally:
-            self._is_committing = False
+            _is_committing.reset(token)
 
     def _rollback(self) -> None:
         try:
@@ -305,8 +296,6 @@ class SessionDatabase(Database):
             raise TransactionError(_UNDONE)
         session.flush()
         self._promised = session.get_transaction()
-        if session.expire_on_commit:
-            session.expire_all()
 
     def _finish_stands(self) -> bool:
         return self._has_committed_finish or self._recorded is self.session.get_transaction()
@@ -333,7 +322,6 @@ def _before_statement(_cursor: object, sql: str, *rest: DefaultExecutionContext)
         return
     if db.has_key_on(rest[-1].root_connection):
         refuse_end_of_transaction(sql)
-        db.watch_commits(rest[-1].root_connection)
     else:
         db.observer.on_stray_write(
             sql, "on another session or connection", "Pass the view's session to that code."
@@ -345,3 +333,14 @@ def _after_error(context: ExceptionContext) -> None:
     db = _observed.get()
     if db and db.observer and context.engine is db._bind.engine:
         db.observer.on_error(context.original_exception)
+
+
+def _before_commit(connection: Connection) -> None:
+    db = _observed.get()
+    if db and db.observer and not _is_committing.get() and db.has_key_on(connection):
+        # SQLAlchemy takes a transaction whose commit has raised to be over.
+        connection.connection.rollback()
+        refuse_end_of_transaction("COMMIT")
+
+
+commit_checks.append(_before_commit)

@@ -215,8 +215,14 @@ class HeldSession:
         return savepoint
 
 
+# A second listener would keep COMMIT from travelling with the finish.
+commit_checks: list[Callable[[Connection], None]] = []
+
+
 @event.listens_for(Engine, "commit")
 def refuse_commit(connection: Connection) -> None:
+    for check in commit_checks:
+        check(connection)
     for current in currents.get():
         held = current.held
         if held and held.is_holding and connection is held.connection:

@@ -1,7 +1,7 @@
 """One request to a view that calls an outside service, as FastAPI and Flask both handle it."""
 
 from collections.abc import Coroutine
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -37,6 +37,8 @@ class LeasedView(GuardedView):
         self._to_answer, self._is_async = to_answer, is_async
         self._route: LeasedRoute | None = None
         self._is_settled = False
+        # A stream or an outer decorator may commit after the view's function has returned.
+        self._observing = ExitStack()
 
     def begin(
         self, session: Session, key: str | None, scope: object, arguments: Arguments | None
@@ -66,6 +68,7 @@ class LeasedView(GuardedView):
             held.commit(route.first_checkpoint())
         self._route = route
         route.start(renew=True)
+        self._observing.enter_context(self._db.observed(route))
 
     def running(self) -> AbstractContextManager[object]:
         assert self._route
@@ -85,6 +88,7 @@ class LeasedView(GuardedView):
     def settle(self, answer: Answer) -> tuple[Answer | None, bool]:
         route, self._is_settled = self._route, True
         assert route
+        self._observing.close()
         sent = self._wait_for(route.settle(answer))
         return (
             None if sent == answer else sent,
@@ -95,6 +99,7 @@ class LeasedView(GuardedView):
         if self._route is None or self._is_settled:
             raise error
         self._is_settled = True
+        self._observing.close()
         return self._wait_for(self._route.fail(error))
 
     @property
@@ -104,6 +109,7 @@ class LeasedView(GuardedView):
     def close(self) -> None:
         if route := self._route:
             assert self.guard
+            self._observing.close()
             self.guard.outcome = route.outcome
             if not self._is_settled:
                 self._wait_for(route.release())
