@@ -43,6 +43,7 @@ my $cluster = CitusCluster->alone;
 my $coordinator = $cluster->coordinator;
 my $db = CitusCluster::connect_to($coordinator, $ENV{USER});
 
+$db->query('SET idempotency.citus_warning = off');
 $cluster->as_superuser('CREATE EXTENSION idempotency');
 works($db, 'a server without Citus works');
 $cluster->join_workers;
