@@ -2,6 +2,8 @@
 # install the portable edition with Knex, Alembic and Flyway, and compare each result with psql's
 # shellcheck source=tools/lib/node.sh
 source "$(dirname "$0")/lib/node.sh"
+# shellcheck source=tools/lib/python.sh
+source "$(dirname "$0")/lib/python.sh"
 
 with_psql() {
     psql -X -v ON_ERROR_STOP=1 -f idempotency.sql
@@ -37,6 +39,8 @@ command -v mvn >/dev/null || need_packages maven
 python3 -c 'import ensurepip' &>/dev/null || need_packages python3-venv
 make_sandbox
 install_postgres
+need_python
+check_python t/migrations
 
 # JDBC cannot use a socket. Other users of the machine can reach the port, so it takes a password.
 start_cluster fsync=off

@@ -5,5 +5,5 @@ source "$(dirname "$0")/lib/node.sh"
 
 make_sandbox
 install_node_package .
-eslint --config tools/typescript/eslint.config.js --max-warnings 0 t/pglite
+eslint --config tools/typescript/eslint.config.js --max-warnings 0 t/pglite t/migrations
 node --test t/pglite/portable.test.js

@@ -7,6 +7,13 @@ source "$root/tools/lib/conda.sh"
 # shellcheck source=tools/lib/releases.sh
 source "$root/tools/lib/releases.sh"
 
+# test_packages EDITION
+test_packages() {
+    start_cluster fsync=off
+    IDEM_EDITION=$1 prove t/upgrade/065_rolling_packages.pl || fail_keeping_output "the packages failed (--$1)"
+    remove_cluster
+}
+
 # Each test runs in a subshell, and so has a sandbox of its own.
 test_old_releases() (
     local release
@@ -26,9 +33,10 @@ test_old_releases() (
         run_suites c t/upgrade/063_old_release.pl
         # The first release had neither the portable edition nor the packages.
         [[ $IDEM_OLD_RELEASE != 0.1.0 ]] || continue
-        run_suites c t/upgrade/065_rolling_packages.pl
+        test_packages c
         remove_extension
-        run_suites portable t/upgrade/064_portable_release.pl t/upgrade/065_rolling_packages.pl
+        run_suites portable t/upgrade/064_portable_release.pl
+        test_packages portable
     done
     report_skips
 )

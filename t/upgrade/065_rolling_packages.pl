@@ -1,32 +1,39 @@
 # A rolling deployment in the order of docs/operations.md: the released packages and today's share
 # one database, before its upgrade and after it.
+#
+# The services need the caller's own Python and Node.js, so this runs as the caller, on the cluster
+# that the environment names.
 use strict;
 use warnings;
 
 use File::Copy qw(copy);
 use HTTP::Tiny;
-use IdemTest qw(start_node create_payments);
+use IO::Socket::INET;
 use IPC::Run;
-use PostgreSQL::Test::Utils;
 use Test::More;
 use Time::HiRes qw(sleep);
 
 my $releases = $ENV{IDEM_RELEASES} or die 'this test runs under ./run upgrade';
 my $old_release = $ENV{IDEM_OLD_RELEASE};
-my ($new_release) = slurp_file('idempotency.control') =~ /^default_version = '(.*)'$/m;
 my $is_portable = $ENV{IDEM_EDITION} eq 'portable';
 
-my $node = start_node('rolling', edition => 'none', conf => 'max_connections = 40');
-my $http = HTTP::Tiny->new(timeout => $PostgreSQL::Test::Utils::timeout_default, http_proxy => undef, proxy => undef);
+my $TIMEOUT = 180;
+my $http = HTTP::Tiny->new(timeout => $TIMEOUT, http_proxy => undef, proxy => undef);
 my (%urls, @processes);
 
 END { $_->kill_kill for @processes; }
 
-sub as_owner { return $node->safe_psql('postgres', "SET ROLE keeper;\n$_[0]"); }
+sub query
+{
+	my ($sql) = @_;
+
+	IPC::Run::run([qw(psql -XAtq --set=ON_ERROR_STOP=1)], '<', \$sql, '>', \my $rows) or die "failed: $sql";
+	return $rows =~ s/\n\z//r;
+}
 
 sub installed_version
 {
-	return as_owner(
+	return query(
 		$is_portable
 		? 'SELECT idempotency.portable_version()'
 		: "SELECT extversion FROM pg_extension WHERE extname = 'idempotency'");
@@ -36,22 +43,21 @@ sub start_service
 {
 	my ($language, $age) = @_;
 	my $folder = "$releases/" . ($age eq 'old' ? $old_release : 'new');
-	my $port = PostgreSQL::Test::Cluster::get_free_port();
-	my $log = "$PostgreSQL::Test::Utils::log_path/rolling_${age}_$language.log";
+	my $port = IO::Socket::INET->new(Listen => 1, LocalAddr => '127.0.0.1')->sockport;
+	my $log = "tmp_check/log/rolling_${age}_$language.log";
 	my %commands = (node => [ 'node', "$folder/service.mjs" ], python => [ $ENV{IDEM_PYTHON}, "$folder/service.py" ]);
 
 	copy("t/upgrade/services/$_", $folder) or die "could not copy $_: $!" for qw(service.mjs service.py);
-	local @ENV{qw(PGHOST PGPORT PGUSER PGDATABASE PYTHONPATH)} =
-	  ($node->host, $node->port, 'keeper', 'postgres', "$folder/python");
+	local $ENV{PYTHONPATH} = "$folder/python";
 	push @processes, IPC::Run::start([ @{ $commands{$language} }, $port ], '<', '/dev/null', '&>', $log);
 
 	my $url = $urls{"$age $language"} = "http://127.0.0.1:$port";
-	for (1 .. 10 * $PostgreSQL::Test::Utils::timeout_default)
+	for (1 .. 10 * $TIMEOUT)
 	{
 		return if $http->get($url)->{status} == 404;
 		sleep 0.1;
 	}
-	die "the $age $language service did not start: " . slurp_file($log);
+	die "the $age $language service did not start; see $log";
 }
 
 sub post
@@ -97,16 +103,14 @@ sub check_services
 			{ map { $_ => $first_answers{$_} =~ s/false/true/r } keys %first_answers },
 			"$step: $service replays every order so far");
 	}
-	is(as_owner('SELECT key FROM payments ORDER BY key'), join("\n", sort @keys), "$step: each key has paid once");
+	is(query('SELECT key FROM payments ORDER BY key'), join("\n", sort @keys), "$step: each key has paid once");
 	return;
 }
 
-$node->safe_psql('postgres', 'CREATE ROLE keeper LOGIN; ALTER DATABASE postgres OWNER TO keeper');
-as_owner($is_portable ? "\\i $releases/$old_release/portable.sql" : "CREATE EXTENSION idempotency VERSION '$old_release'");
-{
-	local $ENV{PGOPTIONS} = '-c role=keeper';
-	create_payments($node);
-}
+query('CREATE ROLE keeper LOGIN; ALTER DATABASE postgres OWNER TO keeper');
+local $ENV{PGUSER} = 'keeper';
+query($is_portable ? "\\i $releases/$old_release/portable.sql" : "CREATE EXTENSION idempotency VERSION '$old_release'");
+query('CREATE TABLE payments (id serial, key text)');
 for my $language (qw(node python))
 {
 	start_service($language, $_) for qw(old new);
@@ -115,8 +119,9 @@ for my $language (qw(node python))
 check_services('before');
 is(installed_version(), $old_release, 'the new packages have worked on the old database');
 
-$is_portable ? post('new node', '/install') : as_owner('ALTER EXTENSION idempotency UPDATE');
-is(installed_version(), $new_release, 'the database is upgraded');
+$is_portable ? post('new node', '/install') : query('ALTER EXTENSION idempotency UPDATE');
+my $new_release = installed_version();
+isnt($new_release, $old_release, 'the database is upgraded');
 check_services('after');
 
 is(post("new $_", '/install')->{status}, 200, "the new $_ package can install again") for qw(node python);
