@@ -3,6 +3,9 @@
 \pset tuples_only on
 \pset format unaligned
 
+-- A caller's type must not stand in for one of PostgreSQL's.
+CREATE TEMP TABLE record ();
+
 -- The outcome and the response, or the error.
 CREATE FUNCTION try(key text, target regclass, request jsonb, columns text[] = NULL) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -115,6 +118,21 @@ SET ROLE regress_idem_clerk;
 SELECT try('note', 'notes', '{"body": "a"}', columns) FROM (VALUES ('{body}'::text[]), ('{body, secret}'), (NULL)) AS c (columns);
 SELECT try('own', 'notes', '{"body": "c"}', '{author}'), try('bad', 'notes', '{"author": "other"}', '{}');
 RESET ROLE;
+
+-- What one role was allowed is not kept for the next. A regclass can be made without its schema's rights.
+CREATE FUNCTION restricted() RETURNS integer RETURN 7;
+REVOKE ALL ON FUNCTION restricted FROM PUBLIC;
+CREATE TABLE stamped (n integer DEFAULT restricted());
+CREATE SCHEMA closed CREATE TABLE inside (n integer);
+GRANT ALL ON stamped, closed.inside TO regress_idem_clerk;
+SELECT 'closed.inside'::regclass::oid AS inside \gset
+SELECT DISTINCT try('stamped ' || n, 'stamped', '{}') FROM generate_series(1, 10) AS n;
+SELECT try('inside', :inside, '{}');
+SET ROLE regress_idem_clerk;
+SELECT try('bad', 'stamped', '{}'), try('bad', :inside, '{}'), try('inside', :inside, '{}');
+RESET ROLE;
+DROP TABLE closed.inside;
+DROP SCHEMA closed;
 
 -- A response past the limit leaves nothing behind.
 TRUNCATE payments;

@@ -3,6 +3,9 @@
 \pset tuples_only on
 \pset format unaligned
 
+-- A caller's type must not stand in for one of PostgreSQL's.
+CREATE TEMP TABLE record ();
+
 -- The outcome and the response, or the error.
 CREATE FUNCTION try(handler text, request jsonb = NULL, key text = gen_random_uuid()) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -45,6 +48,8 @@ CREATE FUNCTION total(VARIADIC amounts integer[]) RETURNS bigint RETURN (SELECT 
 CREATE FUNCTION unnamed(integer) RETURNS integer RETURN $1;
 CREATE FUNCTION anything(value anyelement) RETURNS integer LANGUAGE sql AS 'SELECT 1';
 SELECT try('total', '{"amounts": [1, 2]}'), try('unnamed'), try('anything', '{"value": 1}'), try('sum');
+CREATE FUNCTION wordy(timestamp with time zone, double precision) RETURNS integer RETURN 1;
+SELECT try('wordy', '{"timestamp": "2026-01-01", "double": 1}');
 
 -- Results
 CREATE FUNCTION two(n integer, OUT half integer, OUT twice integer) RETURN ROW(n / 2, n * 2);
@@ -95,11 +100,15 @@ CREATE FUNCTION all_of_them() RETURNS bigint
 RETURN (SELECT sum((idem_call(gen_random_uuid()::text, 'f' || n)).response::integer) FROM generate_series(1, 70) AS n);
 SELECT try('all_of_them'), all_of_them(), try('all_of_them');
 
--- A replay needs EXECUTE too.
+-- A replay needs EXECUTE too, and a plan that another role left opens nothing.
+CREATE FUNCTION restricted() RETURNS integer RETURN 7;
+CREATE FUNCTION indirect() RETURNS integer RETURN restricted();
 CREATE ROLE regress_idem_clerk;
 GRANT USAGE ON SCHEMA idempotency TO regress_idem_clerk;
-REVOKE ALL ON ROUTINE bill, nothing_p FROM PUBLIC;
+REVOKE ALL ON ROUTINE bill, nothing_p, restricted FROM PUBLIC;
+SELECT try('indirect');
 SET ROLE regress_idem_clerk;
+SELECT try('indirect');
 SELECT try('bill', '{"amount": 100}', 'k'), try('nothing_p', '{"n": 1}');
 SELECT try('nothing', '{"n": 1}'), try('two_p', '{"n": 1}'), try('two', '{"n": 1}');
 RESET ROLE;

@@ -8,6 +8,7 @@
 #include "access/amapi.h"
 #include "access/genam.h"
 #include "access/tableam.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "replication/walsender_private.h"
 #include "storage/procarray.h"
@@ -24,6 +25,7 @@
 
 #define function_aclcheck(function, role, mode) \
 	object_aclcheck(ProcedureRelationId, function, role, mode)
+#define schema_aclcheck(schema, role, mode) object_aclcheck(NamespaceRelationId, schema, role, mode)
 #define index_needs_entry(index, which) \
 	((which) == TU_All || ((which) == TU_Summarizing && (index)->rd_indam->amsummarizing))
 #else
@@ -35,6 +37,7 @@ typedef bool TU_UpdateIndexes;
 #define TU_All true
 
 #define function_aclcheck(function, role, mode) pg_proc_aclcheck(function, role, mode)
+#define schema_aclcheck(schema, role, mode) pg_namespace_aclcheck(schema, role, mode)
 #define index_needs_entry(index, which) (which)
 #endif
 

@@ -42,7 +42,8 @@ RETURN CASE WHEN schema IS NULL THEN pg_function_is_visible(routine)
 CREATE OR REPLACE FUNCTION idempotency.convert_member(sample anyelement, value jsonb) RETURNS anyelement
 LANGUAGE plpgsql AS $$
 DECLARE
-    converted record := pg_catalog.jsonb_populate_record(ROW(sample), pg_catalog.jsonb_build_object('f1', value));
+    converted pg_catalog.record :=
+        pg_catalog.jsonb_populate_record(ROW(sample), pg_catalog.jsonb_build_object('f1', value));
 BEGIN
     RETURN converted.f1;
 END $$;
@@ -136,12 +137,14 @@ END $$;
 
 -- The short cut past find_handler, which runs no query. It is for a function that is alone with its
 -- name, returns one value, and has plainly named inputs that are exactly the request's members.
--- Pseudo-types cannot be a column's, and bit and character would get a length of 1 there.
+-- Pseudo-types cannot be a column's, and bit and character would get a length of 1 there. An input
+-- without a name can seem to have one, as in "double precision".
 CREATE OR REPLACE FUNCTION idempotency.plan_plain_call(function regproc, signature text, names text, request jsonb)
 RETURNS text LANGUAGE sql STABLE
 RETURN CASE WHEN jsonb_typeof(request) IS DISTINCT FROM 'object' THEN NULL
             WHEN signature ~ '^[a-z_][a-z0-9_]* [][a-z0-9_ .]+(, [a-z_][a-z0-9_]* [][a-z0-9_ .]+)*$'
                  AND signature !~ '^[^,]*jsonb$| (any|cstring|internal|record|unknown)| (bit|character)($|[,[])'
+                 AND signature !~ '(^|, )[a-z]+ (precision|varying|with)'
                  AND pg_get_function_result(function) !~ '^(SETOF |TABLE[(]|void$)'
                  AND jsonb_exists_all(request, string_to_array(names, ','))
                  AND request - string_to_array(names, ',') = '{}'
@@ -157,8 +160,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     parts pg_catalog.name[] := idempotency.split_name(handler);
     function pg_catalog.regproc;
-    routine record;
-    plan record;
+    routine pg_catalog.record;
+    plan pg_catalog.record;
     misfit pg_catalog.text;
 BEGIN
     IF parts IS NOT NULL THEN
@@ -220,7 +223,7 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.run_handler(statement text, shape text, request jsonb, OUT response jsonb)
 LANGUAGE plpgsql AS $$
 DECLARE
-    outputs record;
+    outputs pg_catalog.record;
 BEGIN
     IF shape OPERATOR(pg_catalog.=) 'jsonb' THEN
         EXECUTE statement INTO response USING request;
@@ -248,7 +251,7 @@ DECLARE
     names pg_catalog.text := pg_catalog.regexp_replace(pg_catalog.replace(signature, ', ', ','), ' [^,]*', '', 'g');
     statement pg_catalog.text := idempotency.plan_plain_call(function, signature, names, request);
     shape pg_catalog.text := 'jsonb';
-    plan record;
+    plan pg_catalog.record;
 BEGIN
     IF statement IS NULL THEN
         plan := idempotency.find_handler(handler, request);

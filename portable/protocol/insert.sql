@@ -19,6 +19,7 @@ RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_
 DECLARE
     object record := pg_identify_object('pg_class'::regclass, coalesce(target, 0), 0);
     table_name text := object.schema || '.' || object.name;
+    reaches_schema boolean;
     is_refused boolean;
 BEGIN
     IF idempotency.needs_check(caller, key, scope) THEN
@@ -26,8 +27,9 @@ BEGIN
     END IF;
 
     -- The usual call needs no query.
+    reaches_schema := has_schema_privilege(caller, to_regnamespace(object.schema), 'USAGE');
     IF object.type = 'table' AND jsonb_typeof(request) = 'object' AND response_columns IS NULL
-       AND pg_partition_root(target) IS NULL
+       AND pg_partition_root(target) IS NULL AND reaches_schema
        AND has_table_privilege(caller, target, 'INSERT') AND has_table_privilege(caller, target, 'SELECT') THEN
         RETURN table_name;
     END IF;
@@ -48,6 +50,9 @@ BEGIN
     ELSIF object.type NOT IN ('table', 'view') THEN
         RAISE 'cannot guard an insert into %', table_name
             USING ERRCODE = 'wrong_object_type', DETAIL = 'It is neither a table nor a view.';
+    ELSIF NOT reaches_schema THEN
+        RAISE 'permission denied for schema %', (parse_ident(object.schema))[1]
+            USING ERRCODE = 'insufficient_privilege';
     END IF;
 
     is_refused := cardinality(response_columns) IS DISTINCT FROM 0
@@ -127,7 +132,7 @@ CREATE OR REPLACE FUNCTION idempotency.run_insert(
 LANGUAGE plpgsql AS $$
 DECLARE
     has_response boolean := (pg_catalog.cardinality(response_columns) OPERATOR(pg_catalog.=) 0) IS NOT TRUE;
-    series record;
+    series pg_catalog.record;
     inserted pg_catalog.jsonb[];
 BEGIN
     IF pg_catalog.jsonb_typeof(request) OPERATOR(pg_catalog.=) 'object' THEN

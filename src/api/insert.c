@@ -155,6 +155,19 @@ may_read_response(const Insertion *insertion)
 			has_right_on_columns(table, insertion->response_columns, ACL_SELECT));
 }
 
+static void
+check_rights(const Insertion *insertion)
+{
+	Oid table = insertion->table;
+	Oid schema = get_rel_namespace(table);
+
+	if (schema_aclcheck(schema, GetUserId(), ACL_USAGE) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SCHEMA, get_namespace_name(schema));
+	if (!may_insert(insertion) || !may_read_response(insertion))
+		aclcheck_error(ACLCHECK_NO_PRIV, get_relkind_objtype(get_rel_relkind(table)),
+					   get_rel_name(table));
+}
+
 /*
  * Checks the arguments.  Also checks the caller's rights on the table, so that
  * a replay is refused to whoever could not have run the insert.
@@ -168,10 +181,7 @@ insertion_check(NullableDatum target, NullableDatum request, NullableDatum respo
 	insertion.rows = argument_rows(request);
 	insertion.response_columns = argument_response_columns(response_columns);
 	insertion.table_name = check_target(insertion.table);
-
-	if (!may_insert(&insertion) || !may_read_response(&insertion))
-		aclcheck_error(ACLCHECK_NO_PRIV, get_relkind_objtype(get_rel_relkind(insertion.table)),
-					   get_rel_name(insertion.table));
+	check_rights(&insertion);
 	return insertion;
 }
 

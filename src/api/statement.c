@@ -7,6 +7,7 @@
  * Callers build their statement from the catalogs on every call.  A plan is
  * found by that text and by the OIDs behind it, so it never stands for another
  * object, and the server's plan cache follows every change to the same one.
+ * It serves one role, because the parser and the planner check rights too.
  */
 #include "postgres.h"
 
@@ -32,6 +33,7 @@ typedef struct KeptPlan
 	dlist_node node;
 	SPIPlanPtr plan;
 	Oid subject;
+	Oid role;
 	char sql[FLEXIBLE_ARRAY_MEMBER];
 } KeptPlan;
 
@@ -42,7 +44,8 @@ static int depth; /* of running statements, since a trigger or a handler may com
 static bool
 is_plan_of(const KeptPlan *kept, const Statement *statement)
 {
-	bool matches = kept->subject == statement->subject && strcmp(kept->sql, statement->sql) == 0;
+	bool matches = kept->subject == statement->subject && kept->role == GetUserId() &&
+				   strcmp(kept->sql, statement->sql) == 0;
 
 	for (int i = 0; matches && i < statement->parameter_count; i++)
 		matches = SPI_getargtypeid(kept->plan, i) == statement->types[i];
@@ -58,6 +61,7 @@ keep_plan(SPIPlanPtr plan, const Statement *statement)
 	SPI_keepplan(plan);
 	kept->plan = plan;
 	kept->subject = statement->subject;
+	kept->role = GetUserId();
 	memcpy(kept->sql, statement->sql, size);
 	dlist_push_head(&kept_plans, &kept->node);
 	kept_count++;
