@@ -41,17 +41,16 @@ BEGIN
         RAISE SQLSTATE 'PT409' USING MESSAGE = 'a request with this key is in progress';
     ELSIF claim.outcome = 'replay' THEN
         PERFORM set_config('response.headers', '[{"Idempotent-Replayed": "true"}]', true);
+        RETURN coalesce(claim.response, 'null'); -- also if idem_redact has erased it
     END IF;
-    RETURN claim.response;
+    RETURN NULL;
 EXCEPTION WHEN SQLSTATE 'ID001' THEN
     RAISE SQLSTATE 'PT422' USING MESSAGE = 'this key was used with another request';
 END $$;
 
--- A NULL is stored as JSON null, since begin_request returns NULL only for new work.
 CREATE FUNCTION guard.finish_request(response jsonb) RETURNS jsonb
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-RETURN (public.idem_finish(guard.request_key(), coalesce(response, 'null'),
-                           scope => 'end user ' || guard.user_id())).response;
+RETURN (public.idem_finish(guard.request_key(), response, scope => 'end user ' || guard.user_id())).response;
 
 -- The rest is an application that uses them.
 
@@ -84,7 +83,7 @@ CREATE FUNCTION shop.insert_tip() RETURNS trigger LANGUAGE plpgsql SET search_pa
 DECLARE
     stored jsonb := guard.begin_request('tips', to_jsonb(NEW));
 BEGIN
-    IF stored IS NOT NULL THEN RETURN jsonb_populate_record(NEW, stored); END IF;
+    IF stored IS NOT NULL THEN RETURN jsonb_populate_record(NEW, nullif(stored, 'null')); END IF;
     INSERT INTO shop.tips (user_id, amount) VALUES (NEW.user_id, NEW.amount) RETURNING * INTO NEW;
     PERFORM guard.finish_request(to_jsonb(NEW));
     RETURN NEW;

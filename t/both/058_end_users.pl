@@ -87,6 +87,11 @@ $gateway->query("SET idempotency.ttl = '1s'");
 request(1, '"brief"', rpc(5));
 is($node->safe_psql('postgres', "SELECT expires_at > now() + '23h' FROM idem_lookup('brief', 'end user 1')"),
 	't', 'the caller has no say in the ttl');
+
+$node->safe_psql('postgres', "SELECT idem_redact('end user 1')");
+is(request(1, '"k"', rpc(5)), qq([{"body": null}]|$REPLAYED), 'a redacted key is still a replay');
+is(request(1, '"row"', insert("('1', 7)")), qq([{"id": null, "amount": 7, "user_id": "1"}]|$REPLAYED),
+	'also for an insert');
 is($node->safe_psql('postgres', 'SELECT count(*) FROM shop.tips'), 5, 'only the new requests made rows');
 
 $_->hang_up for $gateway, $other_gateway;
