@@ -285,6 +285,12 @@ describe("the joining pool", () => {
       assert.deepEqual([...zones, await zone()], ["Asia/Tokyo", before, "Asia/Tokyo", "Asia/Tokyo"]);
     });
 
+    it("is read again for each request if the pool has a listener for acquire", async (t) => {
+      let region = "";
+      const another = anotherPool(t).on("acquire", (client) => void client.query("SELECT set_config('app.region', $1, false)", [region]));
+      for (region of ["north", "south"]) await job(async () => assert.equal((await another.query<{ region: string }>(SHOW)).rows[0]!.region, region));
+    });
+
     it("includes a pool's start-up options, listeners and type parsers, and leaves no trace", async (t) => {
       const another = anotherPool(t, { options: "-c timezone=Asia/Tokyo" }).on("connect", (client) => {
         client.setTypeParser(pg.types.builtins.INT8, BigInt);

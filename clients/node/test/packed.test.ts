@@ -9,6 +9,7 @@ import { join } from "node:path";
 import { after, before, describe, it } from "node:test";
 import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
+import express from "express";
 import { assertFirst, assertMismatch, assertReplay, call, listen } from "../../suite/src/http.ts";
 import { testDatabase } from "./support/database.ts";
 
@@ -31,15 +32,17 @@ describe("the packed package", () => {
   before(async () => {
     writeFileSync(join(project, "package.json"), "{}");
     const others = ["express", "pg", "hono", "@hono/node-server", "drizzle-orm", "fastify", "postgres", "got", "ky",
-      "kysely", "@redis/client", "@types/express", "@types/pg", "@types/node"];
-    await run("npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", process.env.TARBALL!, ...others.map(locked));
+      "kysely", "@redis/client", "@types/express", "@types/pg", "@types/node", "rxjs", "reflect-metadata"];
+    // The newest NestJS is only an ES module.
+    const nest = "@nestjs/common@10.4.0";
+    await run("npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", process.env.TARBALL!, nest, ...others.map(locked));
     for (const [, code] of read("../README.md").matchAll(/^```js\n(.*?)^```/gms)) {
       writeFileSync(join(project, /^\/\/ (\S+)\n/.exec(code!)![1]!), code!);
     }
-    await run(process.execPath, "migrate.mjs");
   });
   after(() => rmSync(project, { recursive: true }));
 
+  // The first example prepares the database for all the others.
   for (const name of ["express", "hono", "fastify"]) {
     it(`runs the example for ${name}`, async (t) => {
       const service = spawn(process.execPath, [`${name}.mjs`], { ...options, stdio: ["ignore", "pipe", "inherit"] });
@@ -63,12 +66,26 @@ describe("the packed package", () => {
     assert.equal(await orders("queued"), 1);
   });
 
-  it("runs the example of a lease", async () => {
-    const { charge } = await load("charge.mjs");
-    const pay = () => charge!(db.pool, { charge: () => randomUUID() }, "1", { item: "charged" });
-    const first = await pay();
-    assert.match(JSON.stringify(first), /^\{"chargeId":"[-\w]{36}"\}$/);
-    assert.deepEqual([await pay(), await orders("charged")], [first, 1]);
+  it("runs the example of a leased job", async () => {
+    const { payOut } = await load("consumer.mjs");
+    const pay = () => payOut!(db.pool, { transfer: () => randomUUID() }, { id: "1" }) as Promise<{ result: string }>;
+    const { result } = await pay();
+    assert.match(result, /^[-\w]{36}$/);
+    assert.deepEqual(await pay(), { result, replayed: true });
+  });
+
+  it("runs the example of a leased route", async (t) => {
+    const { ordersRoute } = await load("orders.mjs");
+    const charge = t.mock.fn(({ item }: { item: string }) => ({ declined: item === "declined" }));
+    const route = (await ordersRoute!(db.pool, { charge }, () => "alice")) as express.RequestHandler;
+    const server = await listen(express().use(route));
+    t.after(server.close);
+
+    const request = { key: "charged", body: JSON.stringify({ item: "charged" }) };
+    const first = assertFirst(await call(server.url, request));
+    assertReplay(await call(server.url, request), first);
+    assert.deepEqual([charge.mock.callCount(), await orders("charged")], [1, 1]);
+    assert.equal((await call(server.url, { key: "declined", body: JSON.stringify({ item: "declined" }) })).status, 402);
   });
 
   it("runs the example of an error format", async () => {
@@ -95,7 +112,7 @@ describe("the packed package", () => {
     const names = JSON.stringify(Object.keys(exports).map((path) => join("idempotency-pg", path)));
     const script = `${names}.map((name) => Object.keys(require(name)).sort()).join()`;
     const loaded = await run(process.execPath, "--print", script);
-    assert.match(loaded, /install.*guard.*fromPrisma/);
+    assert.match(loaded, /install.*guard.*fromPrisma.*Idempotent.*joining/);
     assert.equal(await run(process.execPath, "--no-experimental-require-module", "--print", script), loaded);
   });
 

@@ -106,9 +106,11 @@ function joiningPool(Base: typeof pg.Pool, Client: typeof pg.Client): typeof pg.
     /** A stand-in takes no connection. If it did, requests that hold one could starve those that hold a lock. */
     async #connectIn(joined: JoinedTransaction): Promise<pg.PoolClient> {
       const real = (): Promise<pg.PoolClient> => super.connect();
+      // Such a listener may give each request its own tenant.
+      const varies = this.listenerCount("acquire") > 0;
       const model = this.#clients.has(joined.client)
         ? { client: joined.client as pg.Client, settings: new Map() }
-        : await (this.#model ??= this.#learn(real));
+        : await (varies ? this.#learn(real) : (this.#model ??= this.#learn(real)));
       return canJoin(model.client, joined) ? standIn(model, joined, real) : real();
     }
 
