@@ -33,6 +33,10 @@ describe("the oldest versions of the database libraries", () => {
     cpSync(here("../../suite"), join(project, "suite"), { recursive: true });
     cpSync(here("."), tests, { recursive: true, filter: (path) => !/\/(?:apps|generated|tsconfig\.json)$/.test(path) });
 
+    // These two cannot join in that way in their oldest versions, and a test's hooks run even if it is not selected.
+    const applications = join(tests, "support/applications.ts");
+    writeFileSync(applications, readFileSync(applications, "utf8").replace(/^ {2}"(?:Prisma|Knex)": .*\n/gm, ""));
+
     const schema = join(tests, "prisma/schema.prisma");
     writeFileSync(schema, readFileSync(schema, "utf8")
       .replace(/provider = "prisma-client"[^}]*/, 'provider = "prisma-client-js"\npreviewFeatures = ["driverAdapters"]\n')
@@ -48,9 +52,8 @@ describe("the oldest versions of the database libraries", () => {
   after(() => rmSync(project, { recursive: true }));
 
   it("include a Prisma whose Rust engine is refused the joining pool", async () => {
-    await assert.rejects(run(process.execPath, "--input-type=module", "--eval", `import { joiningPrisma } from "idempotency-pg/joining";
-      import { PrismaClient } from "@prisma/client";
-      joiningPrisma(new PrismaClient());`), /Rust engine.*cannot join/);
+    await assert.rejects(run(process.execPath, "--eval", `const { PrismaClient } = require("./node_modules/.prisma/client/index.js");
+      require("idempotency-pg/joining").joiningPrisma(new PrismaClient());`), /Rust engine.*cannot join/);
   });
 
   const SELECTION = {
@@ -62,7 +65,9 @@ describe("the oldest versions of the database libraries", () => {
   for (const [file, pattern] of Object.entries(SELECTION)) {
     it(`pass the tests of ${file}`, async () => {
       const only = pattern ? [`--test-name-pattern=${pattern}`] : [];
-      const report = await run(process.execPath, "--import", import.meta.resolve("tsx"), "--test-reporter=spec", ...only, join(tests, `${file}.test.ts`));
+      // After these tests, the old libraries sometimes leave something behind that keeps the process alive.
+      const runner = ["--import", import.meta.resolve("tsx"), "--test-reporter=spec", "--test-force-exit"];
+      const report = await run(process.execPath, ...runner, ...only, join(tests, `${file}.test.ts`));
       assert.match(report, /^ℹ pass [1-9]/m);
     });
   }
