@@ -21,7 +21,12 @@ my $TIMEOUT = 180;
 my $http = HTTP::Tiny->new(timeout => $TIMEOUT, http_proxy => undef, proxy => undef);
 my (%urls, @processes);
 
-END { $_->kill_kill for @processes; }
+END
+{
+	# The services' exit status is not the test's.
+	local $? = 0;
+	$_->kill_kill for @processes;
+}
 
 sub query
 {
