@@ -5,7 +5,7 @@ source "$(dirname "$0")/lib/node.sh"
 # shellcheck source=tools/lib/python.sh
 source "$(dirname "$0")/lib/python.sh"
 
-all_parts=(server client http python portable durable storm stress bulk scale purge)
+all_parts=(server client http python statement portable durable storm stress bulk scale purge)
 usage="usage: ./run bench [--tiny | --ten-million] [--publish] [PART...]
 The parts are: ${all_parts[*]}. bench/README.md describes them."
 
@@ -42,7 +42,7 @@ runs_any() {
 ! runs_any client http || need_packages redis-server
 build_extension
 install_node_package bench
-! runs_any client portable || ./run portable >"$sandbox/portable.sql"
+! runs_any client statement portable || ./run portable >"$sandbox/portable.sql"
 ! runs_any http python || quietly gcc -O2 -Wall -Wextra -Werror -o "$sandbox/delay_proxy" bench/delay_proxy.c
 if runs_any python; then
     install_python_package
