@@ -46,6 +46,7 @@ END IF;
 -- @definitions protocol/take.sql
 -- @definitions protocol/decide.sql
 -- @definitions protocol/begin.sql
+-- @definitions protocol/short.sql
 -- @definitions protocol/finish.sql
 -- @definitions protocol/handler.sql
 -- @definitions protocol/insert.sql

@@ -6,7 +6,7 @@ DECLARE
         '^((idem_|)(begin|finish|checkpoint|release|once|call|insert|lookup|recover|holder)'
         '|(begin|finish)_work|unquote|split_name|is_named|convert_member|plan_(call|plain_call|insert|series)'
         '|refuse_handler|run_(handler|insert)|check_insert|quote_column'
-        '|begin_key|check_handler_call|find_handler|portable_version)$';
+        '|begin_key|short_begin|check_handler_call|find_handler|portable_version)$';
     -- A restore without grants leaves every function to PUBLIC. Knex damaged the script of 0.2.0 so
     -- that it opened begin_key, but not finish.
     redact CONSTANT oid := 'idempotency.redact(text, text, jsonb, integer, bytea)'::regprocedure;

@@ -130,7 +130,8 @@ BEGIN
     END IF;
 
     -- Asked first: a lock turns into a committed row, and the other order could miss both.
-    taken := idempotency.is_locked_by_other(idempotency.key_hash(key, scope));
+    taken := idempotency.is_locked_by_other(idempotency.key_hash(key, scope))
+             OR (idempotency.short_claim())[1 : 2] = ARRAY[key, scope];
     stored := idempotency.read_row(key, scope);
     IF stored.expires_at = '-infinity' THEN
         taken := true;

@@ -71,6 +71,9 @@ DECLARE
 BEGIN
     LOOP
         SELECT * INTO stored FROM idempotency.key_store AS s WHERE s.key = key AND s.scope = scope;
+        IF (idempotency.short_claim())[1 : 2] = ARRAY[key, scope] THEN
+            stored := idempotency.wanted_row('claim', key, scope, ttl, NULL, fingerprint, started);
+        END IF;
         moment := clock_timestamp();
         state := idempotency.state_of(stored, moment);
 

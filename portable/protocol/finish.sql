@@ -83,6 +83,15 @@ DECLARE
     expiry timestamptz;
     place tid;
 BEGIN
+    IF idempotency.is_set('idempotency_state.short_claim') AND token IS NULL THEN
+        expiry := idempotency.short_finish(caller, key, response, scope, response_status, response_body);
+        IF expiry IS NOT NULL THEN
+            result := ROW('new'::text, response, response_status, response_body, expiry, 1, NULL::uuid,
+                          NULL::timestamptz, NULL::jsonb);
+            RETURN;
+        END IF;
+    END IF;
+
     -- The short cut, for a transaction's only open claim if it has taken nothing over.
     IF current_setting('idempotency_state.open_claims', true) = '1' AND token IS NULL
        AND NOT idempotency.is_set('idempotency_state.unread_claim')

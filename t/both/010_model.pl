@@ -130,6 +130,7 @@ sub compare
 	  unless $outcome;
 
 	$seen{ "$step->{action} " . ($actual =~ s/\|.*//sr) }++;
+	$seen{ 'short ' . ($actual =~ s/\|.*//sr) }++ if $step->{short};
 	$waiting = $actual eq WAITS ? $step : $resumed ? undef : $waiting;
 	return;
 }
@@ -228,6 +229,8 @@ if ($seeds > 1 && Test::More->builder->is_passing)
 		health => '0 1 2',
 		commit => 'ID004',
 		prepare => 'ID004');
+
+	$expected{short} = 'new replay in_progress waits ID001 ID004 ID005' if $MODEL->has_short_way;
 
 	for my $action (sort keys %expected)
 	{

@@ -74,6 +74,7 @@ sub stop
 
 # What the generator of steps may ask.
 
+sub has_short_way { return 0; }
 sub transaction_of { my ($self, $client) = @_; return $self->{open}{$client}; }
 sub prepared { my ($self) = @_; return grep { /^prepared/ } sort keys %{ $self->{open} }; }
 sub lease_on { my ($self, $key) = @_; return ($self->{committed}{$key} // {})->{token}; }

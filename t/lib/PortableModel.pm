@@ -47,6 +47,7 @@ sub apply
 	my ($self, $step, @more) = @_;
 	my $tx = $self->transaction_of($step->{client});
 
+	return UNSPECIFIED if misuses_short_claim($tx, $step);
 	$tx->{snapshot} //= { %{ $self->{committed} } } if has_snapshot($tx) && is_query($step);
 	return $self->SUPER::apply($step, @more);
 }
@@ -198,6 +199,31 @@ sub decide
 
 	my $deleter = $self->other_that('changed') or return 'new';
 	return defined $step->{wait} && !$step->{wait} ? 'in_progress' : $self->wait_for($deleter, writing => 1);
+}
+
+# The short way answers as idem_begin does. What no package does with its claim is left open.
+
+sub has_short_way { return 1; }
+
+sub take
+{
+	my ($self, $step, $terms) = @_;
+	my $is_short = $step->{short} && !has_snapshot($self->{tx}) && !$self->row;
+
+	$self->frame->{short}{ $self->{key} } = $is_short;
+	return $self->SUPER::take($step, $terms);
+}
+
+sub misuses_short_claim
+{
+	my ($tx, $step) = @_;
+	my @frames = $tx ? @{ $tx->{frames} } : return 0;
+	my $has_short = sub { my ($frame, $key) = @_; $frame->{claims}{$key} && $frame->{short}{$key} };
+
+	return any { $has_short->($frames[-1], $_) } keys %{ $frames[-1]{claims} } if $step->{action} eq 'prepare';
+	return 0 if $step->{token} || $step->{action} !~ /^(?:finish|checkpoint|release)$/;
+	pop @frames if $step->{action} eq 'finish';
+	return any { $has_short->($_, $step->{key}) } @frames;
 }
 
 # Counters

@@ -133,6 +133,8 @@ sub random_step
 	if ($action =~ /^(?:begin|once|call|lookup|forget)$/)
 	{
 		$step{key} = pick(@KEYS);
+		$step{short} = $model->has_short_way && $action eq 'begin' && $number % 4
+		  && !defined $step{lease} && !$step{issued_at};
 	}
 	elsif ($action eq 'redact' && rand() < 0.4)
 	{
@@ -183,6 +185,16 @@ sub call_sql
 	return "idem_$step->{action}(" . join(', ', @arguments) . ')';
 }
 
+sub short_call_sql
+{
+	my ($step) = @_;
+	my ($scope, $key) = split m{/}, $step->{key};
+	my @values = ($key, @{ $step->{request} }{qw(json body)}, $scope, map { span($step->{$_}) } qw(ttl wait));
+
+	return sprintf 'idempotency.short_begin(current_user, %s, idempotency.fingerprint(%s, %s), %s, %s, %s)',
+	  map { defined $_ ? "'$_'" : 'NULL' } @values;
+}
+
 # $uuids maps the model's names of tokens to the server's tokens.
 sub step_sql
 {
@@ -212,7 +224,7 @@ sub step_sql
 		  . ' FROM idem_stats() s, stats_at_start z');
 
 	return $statements{$action} if $statements{$action};
-	my $call = call_sql($step, $uuids);
+	my $call = $step->{short} ? short_call_sql($step) : call_sql($step, $uuids);
 	return "SELECT days($call)" if $action eq 'checkpoint';
 	return $action =~ /^(?:once|release|purge|redact|holder)$/ ? "SELECT $call" : "SELECT shown($call)";
 }
