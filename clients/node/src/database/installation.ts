@@ -7,6 +7,7 @@ export interface Installation {
   schema: string;
   /** The setting "role" of the pool's connections, before any guarded work changes it. */
   role: string;
+  hasShortWay: boolean;
 }
 
 /** Its schema is null if the database has neither edition. */
@@ -14,7 +15,10 @@ export const FIND_INSTALLATION = plain(`SELECT pg_catalog.current_setting('role'
     (SELECT extnamespace FROM pg_catalog.pg_extension WHERE extname = 'idempotency'),
     (SELECT typnamespace FROM pg_catalog.pg_type JOIN pg_catalog.pg_namespace ON nspowner = typowner
      WHERE nspname = 'idempotency' AND typname = 'idem_result' ORDER BY pg_type.oid LIMIT 1)
-  )::regnamespace::text AS schema`);
+  )::regnamespace::text AS schema,
+  (SELECT 'yes' FROM pg_catalog.pg_proc JOIN pg_catalog.pg_namespace ON pg_namespace.oid = pronamespace
+   WHERE nspname = 'idempotency' AND proname = 'short_begin' AND pg_catalog.has_schema_privilege(pronamespace, 'USAGE')
+     AND pg_catalog.getdatabaseencoding() = 'UTF8' AND pg_catalog.current_setting('citus.version', true) IS NULL) AS short`);
 
 const CALL = /(?<![.\w])idem_\w+\(/g;
 

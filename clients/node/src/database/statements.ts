@@ -16,13 +16,14 @@ export interface Claim extends Name {
 
 const EXPIRES = "floor(extract(epoch FROM expires_at) * 1000)::text AS expires";
 
+export const CLAIM_COLUMNS = `outcome, response::text, response_status::text AS status, encode(response_body, 'base64') AS body,
+  ${EXPIRES}, attempt::text, token::text, checkpoint::text`;
+
 // Each column's name is one word, which a driver's camel-casing leaves alone. The two calls that
 // every request makes give all their arguments by position, which is the quickest to parse.
 export function idemBegin({ key, scope, request, requestBody, ttl, wait, lease }: Claim): Statement {
   return {
-    text: `SELECT outcome, response::text, response_status::text AS status, encode(response_body, 'base64') AS body,
-      ${EXPIRES}, attempt::text, token::text, checkpoint::text
-      FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::text::interval, $5::text::interval,
+    text: `SELECT ${CLAIM_COLUMNS} FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::text::interval, $5::text::interval,
       $6::text::interval, $7::bytea, NULL)`,
     values: [key, request, scope, ttl ?? null, wait ?? null, lease ?? null, requestBody ?? null],
     wait,

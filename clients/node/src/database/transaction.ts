@@ -31,8 +31,8 @@ export function transact<Db, T>(
   return apart(async () => {
     checkTransactionSettings(options);
     if (!installations.has(database)) {
-      const { schema, role } = (await borrow(database, options, (lookup) => lookup.alone(FIND_INSTALLATION)))!;
-      if (schema) installations.set(database, { schema, role: role! });
+      const { schema, role, short } = (await borrow(database, options, (lookup) => lookup.alone(FIND_INSTALLATION)))!;
+      if (schema) installations.set(database, { schema, role: role!, hasShortWay: Boolean(short) });
     }
     return borrow(database, options, body);
   });
@@ -100,6 +100,10 @@ export class Transaction<Db> {
   /** Whether the work has run any statement in this transaction. */
   get used(): boolean {
     return this.gate.used;
+  }
+
+  get hasShortWay(): boolean {
+    return this.installation?.hasShortWay ?? false;
   }
 
   begin(first?: Statement): Promise<Row | undefined> {

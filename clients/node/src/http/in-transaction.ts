@@ -2,12 +2,13 @@
 import type { Database } from "../database/connection.ts";
 import { idemBegin, idemFinish } from "../database/statements.ts";
 import { transact, type Transaction } from "../database/transaction.ts";
-import { SwallowedError } from "../errors.ts";
+import { sqlstate, SwallowedError } from "../errors.ts";
 import { warn } from "../options.ts";
 import { type Answer, isFinal } from "./answer.ts";
 import { claimed, replayOf } from "./claim.ts";
 import type { Attempt, Outcome, Runner } from "./core.ts";
 import type { Settings } from "./settings.ts";
+import { shortBegin } from "./short-way.ts";
 
 export function inTransaction<Db>(database: Database<Db>, settings: Settings): Runner<Db> {
   const { ttl, wait, timeoutMs, isolation, otherConnections } = settings;
@@ -25,14 +26,23 @@ export function inTransaction<Db>(database: Database<Db>, settings: Settings): R
     mayStray = false;
   }
 
-  function run(attempt: Attempt | undefined, work: (transaction: Transaction<Db>) => Promise<Answer>): Promise<Outcome> {
+  function run(attempt: Attempt | undefined, work: (transaction: Transaction<Db>) => Promise<Answer>, mayGoShort = true): Promise<Outcome> {
+    let beginsShort = false;
     return transact(database, options, async (transaction) => {
-      const row = await claimed(transaction.begin(attempt && idemBegin({ ...attempt, ttl, wait })));
+      const claim = attempt && { ...attempt, ttl, wait };
+      const short = claim && mayGoShort && transaction.hasShortWay ? shortBegin(claim) : undefined;
+      beginsShort = short !== undefined;
+      const row = await claimed(transaction.begin(short ?? (claim && idemBegin(claim))));
+      beginsShort = false;
       if (row?.outcome === "replay") return replayOf(row);
       const answer = await work(transaction);
       if (!isFinal(answer)) return answer;
       const finished = await transaction.commit(attempt && idemFinish(attempt, JSON.stringify(answer.headers), answer));
       return attempt ? { ...answer, expiresAt: Number(finished!.expires) } : answer;
+    }).catch((error) => {
+      // The function is gone, since the database has moved to the C edition or to Citus.
+      if (beginsShort && sqlstate(error) === "42883") return run(attempt, work, false);
+      throw error;
     });
   }
 

@@ -22,6 +22,8 @@ class Call(NamedTuple):
     values: tuple[object, ...] = ()
     schema: str | None = None
     """The quoted name of the function's schema. Without it, the search_path decides."""
+    short: "Callable[[], Call | None] | None" = None
+    """Makes the call to run instead, where the database has the short way."""
 
     @property
     def sql(self) -> str:
@@ -59,7 +61,7 @@ class Claim(NamedTuple):
         return claim if body is None else claim._replace(response_body=bytes(body))
 
 
-_CLAIM = (
+CLAIM_COLUMNS = (
     "outcome, response::text, response_status, response_body, attempt, token::text,"
     " checkpoint::text, pg_catalog.current_setting('role')"
 )
@@ -84,7 +86,7 @@ def begin(
     request_body: bytes | None = None,
 ) -> Call:
     return Call(
-        f"SELECT {_CLAIM} FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::interval,"
+        f"SELECT {CLAIM_COLUMNS} FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::interval,"
         " $5::interval, $6::interval, $7::bytea, NULL)",
         (key, request, scope, ttl, wait, lease, request_body),
     )
@@ -137,7 +139,7 @@ def release(key: str, scope: str, token: str) -> Call:
 
 
 def lookup(key: str, scope: str) -> Call:
-    return Call(f"SELECT {_CLAIM}, expires_at FROM idem_lookup($1::text, $2::text)", (key, scope))
+    return Call(f"SELECT {CLAIM_COLUMNS}, expires_at FROM idem_lookup($1::text, $2::text)", (key, scope))
 
 
 def standing(key: str, scope: str) -> Call:
@@ -160,7 +162,7 @@ def abandoned(pattern: str, limit: int) -> Call:
 
 def recover(key: str, scope: str, lease: timedelta) -> Call:
     return Call(
-        f"SELECT {_CLAIM} FROM idem_recover($1::text, $2::text, $3::interval)", (key, scope, lease)
+        f"SELECT {CLAIM_COLUMNS} FROM idem_recover($1::text, $2::text, $3::interval)", (key, scope, lease)
     )
 
 
@@ -176,6 +178,16 @@ FIND_SCHEMA = Call("""
 schemas: dict[Hashable, str | None] = {}
 """What FIND_SCHEMA gave for each database."""
 
+_HAS_SHORT_WAY = Call("""
+    SELECT EXISTS (SELECT FROM pg_catalog.pg_proc AS p
+                   JOIN pg_catalog.pg_namespace AS n ON n.oid = p.pronamespace
+                   WHERE p.proname = 'short_begin' AND n.nspname = 'idempotency'
+                     AND pg_catalog.has_schema_privilege(n.oid, 'USAGE'))
+       AND pg_catalog.getdatabaseencoding() = 'UTF8'
+       AND pg_catalog.current_setting('citus.version', true) IS NULL""")
+
+_short_ways: dict[Hashable, bool] = {}
+
 
 def qualified(call: Call, database: Hashable, fetch: Callable[[Call], Row]) -> Call:
     """Make a call independent of the search_path. `fetch` is used once for each `database`."""
@@ -183,6 +195,12 @@ def qualified(call: Call, database: Hashable, fetch: Callable[[Call], Row]) -> C
     if schema is None:
         [schema] = fetch(FIND_SCHEMA)
         schemas[database] = schema
+    if call.short and schema:
+        has_short_way = _short_ways.get(database)
+        if has_short_way is None:
+            has_short_way = _short_ways[database] = fetch(_HAS_SHORT_WAY)[0]
+        if has_short_way and (short := call.short()):
+            return short
     return call._replace(schema=schema)
 
 
@@ -201,6 +219,7 @@ def typed_errors() -> Iterator[None]:
             raise LeaseLost(_message(error)) from error
         if code in ("42883", "3F000"):
             schemas.clear()  # The functions may have been installed again, elsewhere.
+            _short_ways.clear()
             raise IdempotencyError(
                 "The database has no idem_ functions. In Django, add"
                 ' "idempotency_pg.django" to INSTALLED_APPS and migrate. Elsewhere, call'

@@ -15,6 +15,7 @@ from .answer import Answer
 from .options import Options, Outcome
 from .problem import Problem, refusal
 from .request import Arguments
+from .short_way import short_begin
 from .standby import is_standby
 from .watch import Watch, is_conflict, is_unavailable
 
@@ -126,9 +127,22 @@ class Guard:
             lease=self.options.lease,
             request_body=request_body,
         )
+        short: Call | None = None
+
+        def go_short() -> Call | None:
+            nonlocal short
+            short = short_begin(key, self.scope, self.arguments.request, request_body, self.options)
+            return short
+
+        if self.options.lease is None:
+            call = call._replace(short=go_short)
         try:
             return Claim.of(self._transaction.fetch(call))
         except Exception as error:
+            # The database has moved to the C edition or to Citus, and the retry will know that. To
+            # begin again here would lose what the transaction did before the claim.
+            if short and sqlstate(error) == "42883":
+                raise unavailable(error) from error
             if is_standby(error):
                 self._transaction.discard()
             if problem := claim_problem(error):
