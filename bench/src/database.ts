@@ -80,6 +80,13 @@ export function withDatabase<Result>(
   }, "postgres");
 }
 
+export function withBothDatabases<Result>(
+  scripts: string[],
+  action: (dbs: Record<Edition, pg.Client>) => Promise<Result>,
+): Promise<Result> {
+  return withDatabase(scripts, (c) => withDatabase([], (portable) => action({ c, portable }), "portable"));
+}
+
 export async function reload(db: pg.Client): Promise<void> {
   await db.query("SELECT pg_reload_conf()");
 }

@@ -5,11 +5,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type pg from "pg";
 import { Client } from "undici";
 import { after, type Caller, CONNECTIONS, type Load, sendFresh } from "../client/load.ts";
-import { expectPayments, type Payment, REQUEST } from "../database.ts";
+import { DATABASES, type Edition, expectPayments, type Payment, REQUEST } from "../database.ts";
 import { format, latencyCells, withSpread } from "../output/format.ts";
 import { takeTurns, waitUntil } from "../rounds.ts";
 import type { Sizes } from "../sizes.ts";
 import { median, over } from "../statistics.ts";
+import { withDatabaseCpu } from "./cpu.ts";
 import type { Proxy } from "./proxy.ts";
 
 /** A server for POST /payments. Each stack has a contender "plain", which has no guard. */
@@ -27,9 +28,29 @@ export interface Result extends Service {
   loneLatencies: number[];
   /** Of one new request, to the database and to Redis together. */
   roundTrips: number;
+  /** The database's microseconds for a new request, in each round. */
+  cpu: number[];
 }
 
 type Size = Sizes["http"];
+
+/** The portable edition again, with a large request. */
+export const LARGE = "portable, 1,000 lines";
+
+const LINES = Array.from({ length: 1_000 }, (_, n) => ({ sku: `item-${n}`, quantity: 1 + (n % 5), price: 19.99 + n }));
+
+function editionOf(contender: string): Edition {
+  return contender.startsWith("portable") ? "portable" : "c";
+}
+
+function nameOf(stack: string, contender: string): string {
+  return `${contender} on ${stack}`;
+}
+
+/** The environment that gives a service its database, and names its connections. */
+export function serviceVariables(stack: string, contender: string): NodeJS.ProcessEnv {
+  return { PGDATABASE: DATABASES[editionOf(contender)], PGAPPNAME: nameOf(stack, contender) };
+}
 
 /** Long enough for a middleware to store a response that it has already sent. */
 const PAUSE_MS = 10;
@@ -49,9 +70,9 @@ async function post(connection: Client, key: string, request: object): Promise<{
   return { status: statusCode, text: await body.text() };
 }
 
-function callerOn(connection: Client): Caller {
+function callerOn(connection: Client, { contender }: Service): Caller {
   return async (key, request) => {
-    const { status, text } = await post(connection, key, request);
+    const { status, text } = await post(connection, key, contender === LARGE ? { ...request, lines: LINES } : request);
     assert(status === 201, `a payment got status ${status}: ${text}`);
     return JSON.parse(text) as Payment;
   };
@@ -80,18 +101,19 @@ async function countRoundTrips(call: Caller, proxies: Proxy[], requests: number)
   return median(counts);
 }
 
-export async function compare(db: pg.Client, services: Service[], proxies: Proxy[], size: Size): Promise<Result[]> {
+export async function compare(dbs: Record<Edition, pg.Client>, services: Service[], proxies: Proxy[], size: Size): Promise<Result[]> {
   const contenders = services.map((service) => ({
     service,
-    name: `${service.contender} on ${service.stack}`,
+    db: dbs[editionOf(service.contender)],
+    name: nameOf(service.stack, service.contender),
     connections: Array.from({ length: CONNECTIONS }, () => connectTo(service)),
   }));
   const takeTurnsFor = (activity: string, rounds: number, seconds: number, callers = CONNECTIONS) =>
     takeTurns(activity, rounds, Object.keys(contenders), async (index) => {
-      const { name, connections } = contenders[Number(index)]!;
+      const { service, db, name, connections } = contenders[Number(index)]!;
       await sleep(PAUSE_MS);
-      const send = (): Promise<Load> => sendFresh(connections.slice(0, callers).map(callerOn), after(seconds));
-      return expectPayments(db, name, (load) => load.latencies.length, send);
+      const send = (): Promise<Load> => sendFresh(connections.slice(0, callers).map((each) => callerOn(each, service)), after(seconds));
+      return withDatabaseCpu(db, name, () => expectPayments(db, name, (load) => load.latencies.length, send));
     });
 
   await takeTurnsFor("warming up", 1, size.warmUpSeconds);
@@ -99,7 +121,7 @@ export async function compare(db: pg.Client, services: Service[], proxies: Proxy
   const loneTurns = await takeTurnsFor("rounds with one caller", size.rounds, size.seconds / 5, 1);
 
   const results: Result[] = [];
-  for (const [index, { service, name, connections }] of contenders.entries()) {
+  for (const [index, { service, db, name, connections }] of contenders.entries()) {
     const [connection] = connections as [Client];
     const loads = turns[index]!;
     if (service.contender !== "plain") await expectPayments(db, name, () => 1, () => expectReplay(connection));
@@ -108,7 +130,8 @@ export async function compare(db: pg.Client, services: Service[], proxies: Proxy
       rates: loads.map((load) => load.latencies.length / load.seconds),
       latencies: loads.flatMap((load) => load.latencies),
       loneLatencies: loneTurns[index]!.flatMap((load) => load.latencies),
-      roundTrips: await countRoundTrips(callerOn(connection), proxies, size.countedRequests),
+      roundTrips: await countRoundTrips(callerOn(connection, service), proxies, size.countedRequests),
+      cpu: loads.map((load) => load.cpu / load.latencies.length),
     });
     await Promise.all(connections.map((each) => each.close()));
   }
@@ -125,15 +148,17 @@ export function rateOver(results: Result[], stack: string, contender: string, pe
 
 export function toTable(results: Result[]): string[][] {
   return [
-    ["Service", "Guard", "Round trips", "Alone, ms", "New requests a second", "Over plain", "p50, ms", "p99, ms"],
-    ...results.map(({ stack, contender, roundTrips, loneLatencies, rates, latencies }) => [
+    ["Service", "Guard", "Round trips", "Alone, ms", "New requests a second", "Over plain", "p50, ms", "p99, ms", "Database CPU, µs"],
+    ...results.map(({ stack, contender, roundTrips, loneLatencies, rates, latencies, cpu }) => [
       stack,
       contender,
       format(roundTrips),
       format(median(loneLatencies), 2),
       withSpread(rates),
-      contender === "plain" ? "" : withSpread(rateOver(results, stack, contender, "plain"), 2),
+      contender === "plain" || contender === LARGE ? "" : withSpread(rateOver(results, stack, contender, "plain"), 2),
       ...latencyCells(latencies),
+      // DBOS gives its connections names of its own.
+      contender === "dbos" ? "" : format(median(cpu)),
     ]),
   ];
 }

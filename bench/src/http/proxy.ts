@@ -35,7 +35,7 @@ export function startDatabaseProxy(): Promise<Proxy> {
 
 /** The environment that sends a driver through the proxy. */
 export function databaseVariables({ port }: Proxy): NodeJS.ProcessEnv {
-  return { PGHOST: "127.0.0.1", PGPORT: String(port), PGDATABASE: DATABASE };
+  return { PGHOST: "127.0.0.1", PGPORT: String(port) };
 }
 
 /** The milliseconds that the proxy really adds to a round trip. */

@@ -3,15 +3,18 @@ import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 import { startServer, stopChildren } from "../children.ts";
 import { CONNECTIONS } from "../client/load.ts";
-import { withDatabase } from "../database.ts";
-import { compare, rateOver, type Service, toTable } from "../http/compare.ts";
+import { withBothDatabases } from "../database.ts";
+import { compare, rateOver, type Service, serviceVariables, toTable } from "../http/compare.ts";
 import { databaseVariables, startDatabaseProxy } from "../http/proxy.ts";
-import type { Report } from "../output/report.ts";
+import type { Figure, Report } from "../output/report.ts";
 import type { Sizes } from "../sizes.ts";
 
 export const title = "Django and FastAPI";
 
 const FOLDER = fileURLToPath(new URL("../../python", import.meta.url));
+
+/** Each edition's rate over that of a plain transaction. */
+const TARGETS = { C: 0.8, portable: 0.75 };
 
 const SERVERS: Record<string, (socket: string) => string[]> = {
   Django: (socket) => [
@@ -29,29 +32,34 @@ async function startService(stack: string, contender: string, variables: NodeJS.
   const python = process.env.BENCH_PYTHON;
   assert(python, "start with ./run bench");
   const command = (socket: string): string[] => [python, "-m", ...SERVERS[stack]!(socket)];
-  const env = { ...variables, BENCH_CONTENDER: contender, BENCH_CONNECTIONS: String(CONNECTIONS) };
+  const env = {
+    ...variables,
+    ...serviceVariables(stack, contender),
+    BENCH_CONTENDER: contender === "plain" ? "plain" : "idem",
+    BENCH_CONNECTIONS: String(CONNECTIONS),
+  };
   return { stack, contender, socket: await startServer(`${stack}-${contender}`, command, env) };
 }
 
 export function run({ http: size }: Sizes): Promise<Report> {
-  return withDatabase([], async (db) => {
+  return withBothDatabases([], async (dbs) => {
     const stacks = Object.keys(SERVERS);
     const database = await startDatabaseProxy();
     const variables = databaseVariables(database);
     const services = await Promise.all(
-      stacks.flatMap((stack) => ["plain", "idem"].map((name) => startService(stack, name, variables))),
+      stacks.flatMap((stack) => ["plain", ...Object.keys(TARGETS)].map((name) => startService(stack, name, variables))),
     );
-    const results = await compare(db, services, [database], size);
+    const results = await compare(dbs, services, [database], size);
     await stopChildren();
 
     return {
       tables: [toTable(results)],
-      figures: stacks.map((stack) => ({
-        name: `idem over plain, ${stack}`,
-        series: rateOver(results, stack, "idem", "plain"),
-        target: ["at least", 0.8],
+      figures: stacks.flatMap((stack) => Object.entries(TARGETS).map(([edition, bound]): Figure => ({
+        name: `${edition} over plain, ${stack}`,
+        series: rateOver(results, stack, edition, "plain"),
+        target: ["at least", bound],
         isInTable: true,
-      })),
+      }))),
     };
   });
 }
