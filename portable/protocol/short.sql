@@ -6,6 +6,7 @@
 -- row. Only a transaction's first key can have one, under READ COMMITTED, if it has no row and no
 -- rival in bulk. Every other case gets an ordinary claim.
 --
+-- It has only read the table, so whoever must wait for all claims locks that in ACCESS EXCLUSIVE mode.
 -- A rollback does not reopen a cursor, so the caller must not finish in a later savepoint and undo that.
 
 CREATE OR REPLACE FUNCTION idempotency.short_cursor() RETURNS text

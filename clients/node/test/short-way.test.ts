@@ -64,7 +64,7 @@ describe("the short way", () => {
   });
 
   it("leaves to the database what is near a limit", async () => {
-    for (const json of ["1e401", "0e-99999", "1".repeat(401), nested(66), `"${"x".repeat(3e6)}"`]) {
+    for (const json of ["1e401", "0e-99999", "1".repeat(401), nested(66), `"${"x".repeat(300_000)}"`]) {
       assert.equal(fingerprint((await stored(json)).request, Buffer.alloc(0)), undefined);
     }
     for (const json of ["1e999999", '{"a":1e999999,"a":1}', nested(100_000)]) assert.equal(await post("refused", json), "400");

@@ -54,7 +54,7 @@ def nested(depth, inner="1"):
     return '[{"a":' * (depth // 2) + inner + "}]" * (depth // 2)
 
 
-@idempotent(scope=lambda _: "s")
+@idempotent(scope=lambda _: "s", max_body=1_000_000)
 def view(_request):
     with connection.cursor() as cursor:
         cursor.execute("SELECT count(*) FROM pg_cursors WHERE name = 'idempotency_short'")
@@ -78,7 +78,7 @@ def test_fingerprint_is_the_databases(django_db_setup, key):
 
 def test_database_judges_what_is_near_a_limit(serve):
     deep_but_replaced = '{"a":' + nested(66) + ',"a":1}'
-    for text in "1e401", "0e-99999", "1" * 401, deep_but_replaced, f'"{"x" * 3_000_000}"':
+    for text in "1e401", "0e-99999", "1" * 401, deep_but_replaced, f'"{"x" * 300_000}"':
         assert fingerprint(for_jsonb(text), b"") is None
     post = serve(view)
     for text in "1e999999", '{"a":1e999999,"a":1}', nested(100_000):

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import type postgres from "postgres";
 import {
-  type Connection, type Database, firstRow, heldControl, hold, type Row, sqlControl, type Statement, together,
+  type Connection, type Database, firstRow, heldControl, hold, type Row, sqlControl, type Statement,
 } from "../database/connection.ts";
 import { currentWork } from "../database/context.ts";
 import type { Gate } from "../database/gate.ts";
@@ -38,7 +38,8 @@ function prepared(sql: Pick<Sql, "unsafe">, { text, values }: Statement): postgr
 async function reserve(pool: postgres.Sql): Promise<Connection<Sql>> {
   const reserved = await pool.reserve();
   return {
-    ...sqlControl((statements) => together(statements, (statement) => prepared(reserved, statement))),
+    // A batch ends with one Sync, so that the server answers in one packet.
+    ...sqlControl(async (statements) => (await reserved.batch(statements.map((statement) => prepared(reserved, statement)))).flat()[0]),
     expose(gate) {
       let savepoints = 0;
       const sql = gatedSql(reserved as unknown as Sql, gate, async (body) => {

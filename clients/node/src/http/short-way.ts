@@ -4,8 +4,9 @@ import { createHash } from "node:crypto";
 import type { Statement } from "../database/connection.ts";
 import { type Claim, CLAIM_COLUMNS } from "../database/statements.ts";
 
-// Within these limits the database refuses no JSON. Past them, it decides.
-const MAX_LENGTH = 3_000_000;
+// Within these limits the database refuses no JSON, and the event loop is not held for long. Past
+// them, the database decides.
+const MAX_LENGTH = 300_000;
 const MAX_DEPTH = 64;
 const MAX_DIGITS = 400;
 

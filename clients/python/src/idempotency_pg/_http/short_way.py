@@ -11,8 +11,9 @@ from hashlib import sha256
 from .._calls import CLAIM_COLUMNS, Call
 from .options import Options
 
-# Within these limits the database refuses no JSON. Past them, it decides.
-_MAX_LENGTH, _MAX_DEPTH, _MAX_DIGITS = 3_000_000, 64, 400
+# Within these limits the database refuses no JSON, and an event loop is not held for long. Past
+# them, the database decides.
+_MAX_LENGTH, _MAX_DEPTH, _MAX_DIGITS = 300_000, 64, 400
 
 
 class _PastLimit(Exception):
