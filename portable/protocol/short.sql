@@ -67,7 +67,7 @@ BEGIN
             END IF;
         END IF;
     ELSIF current_setting('transaction_isolation') = 'serializable'
-          AND idempotency.claim_unread(key, scope, ttl_microseconds, fingerprint) THEN
+          AND idempotency.claim_unread(key, scope, ttl_microseconds, fingerprint, 'claim') THEN
         result := '(new,,,,,1,,,)';
         RETURN;
     END IF;
