@@ -189,6 +189,40 @@ for (const edition of editions) describe(`jobs on the ${edition} edition`, () =>
       });
     });
 
+    it("takes no connection for a renewal while a step's writes have locked the key", async (t) => {
+      const pair = new pg.Pool({ ...db.address, max: 2, connectionTimeoutMillis: 20_000 });
+      t.after(() => pair.end());
+      await leased(pair, { ...job().options, lease: "30ms" }, (lease) => lease.step("a", () => 1, async (tx) => {
+        await tx.query("SELECT pg_sleep(0.1)");
+        await pair.query("SELECT 1");
+      }));
+    });
+
+    it("does not collide with its own renewal in a finish with a stricter isolation level", async () => {
+      const { options, write, rows } = job();
+      await leased(pool, { ...options, lease: "30ms", renewForMs: Infinity, isolation: "repeatable read" }, (lease) =>
+        lease.finish((tx) => write(tx).then(() => tx.query("SELECT pg_sleep(0.3)")).then(() => 1)));
+      assert.equal(await rows(), 1);
+    });
+
+    it("never repeats the writes of a step whose COMMIT got no answer", async (t) => {
+      const { options, write, rows, name } = job();
+      const own = new pg.Pool(db.address).on("error", () => {});
+      t.after(() => own.end());
+      const unanswered = async (tx: pg.ClientBase): Promise<void> => {
+        await write(tx);
+        const { stream } = (tx as pg.Client).connection;
+        stream.removeAllListeners("data");
+        void until("it has committed", async () => (await lookup(pool, name)).steps.a === 1).finally(() => stream.destroy());
+      };
+      await assert.rejects(leased(own, options, async (lease) => {
+        await lease.step("a", () => 1, unanswered).catch(() => lease.step("b", () => 2));
+        fail();
+      }));
+      await leased(own, options, (lease) => lease.step("a", () => 1, (tx) => write(tx)));
+      assert.equal(await rows(), 1);
+    });
+
     it("runs out after renewForMs, and its former owner then saves no step", async () => {
       const { options, write, rows, untilAbandoned } = job();
       await assert.rejects(leased(pool, { ...options, lease: "90ms", renewForMs: 100 }, async (lease) => {

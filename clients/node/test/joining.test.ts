@@ -15,6 +15,7 @@ import { until } from "../../suite/src/http.ts";
 import { PrismaClient } from "./prisma/generated/client.ts";
 import { type Application, applications, driver, joiningPool, newSequelize } from "./support/applications.ts";
 import { testDatabase } from "./support/database.ts";
+import { warningsOf } from "./support/warnings.ts";
 
 const fail = (): Promise<never> => Promise.reject(new RangeError());
 const ignore = (): void => {};
@@ -206,6 +207,28 @@ describe("the joining pool", () => {
       }
     });
     assert.deepEqual(await rows(mark, "-undone", "-kept", "-released"), [0, 1, 0]);
+  });
+
+  it("loses no first query that is not awaited, however close to the end it comes", async (t) => {
+    const client = new driver.Client(db.address);
+    await client.connect();
+    t.after(() => client.end());
+    for (let ticks = 0; ticks < 20; ticks++) {
+      let late!: Promise<unknown>;
+      const mark = await job((mark) => void (late = (async () => {
+        for (let i = 0; i < ticks; i++) await Promise.resolve();
+        await insert(client, mark);
+      })()));
+      await late;
+      assert.equal(await db.rows(mark), 1);
+    }
+  });
+
+  it("warns of a write that comes after the commit, where a crash would lose it", async () => {
+    const [go, start] = signal();
+    let late!: Promise<unknown>;
+    await job(() => void (late = go.then(() => pool.query("DELETE FROM work WHERE false"))));
+    assert.match(await warningsOf(() => (start(), late)), /"DELETE FROM work" after it had ended/);
   });
 
   for (const text of ["COMMIT", "/* */ rollback", "BEGIN; SELECT 1; COMMIT", "COMMIT AND CHAIN"]) {

@@ -22,6 +22,10 @@ describe("a leased route", () => {
   const { pool } = db;
   const write = (tx: pg.ClientBase, mark: string): Promise<unknown> => tx.query("INSERT INTO work (mark) VALUES ($1)", [mark]);
   const collide = (tx: pg.ClientBase): Promise<unknown> => tx.query("INSERT INTO taken VALUES (1)");
+  const disconnect = (tx: pg.ClientBase): Promise<unknown> => {
+    (tx as pg.Client).connection.stream.destroy();
+    return tx.query("SELECT 1");
+  };
 
   /** The scope is also the mark and the kind. */
   function route(handler: RouteHandler<never>, more = {}) {
@@ -55,6 +59,9 @@ describe("a leased route", () => {
     "declines because a step could not be saved": [(lease) => lease.step("a", () => 1n).catch(declined), 500, false, 0, /the step "a"/],
     "declines because of a deadlock": [
       (lease) => lease.finish((tx) => tx.query("SELECT fail('40P01')")).catch(declined), 503, false, 0, /deadlock/,
+    ],
+    "declines because a step's writes lost their connection": [
+      (lease) => lease.step("a", () => 1, disconnect).catch(declined), 503, false, 0, /unavailable/,
     ],
     "does not await its finish": [(lease, { scope }) => void lease.finish((tx) => write(tx, scope).then(created)), 201, true, 1],
     "returns no response from its finish": [
@@ -204,6 +211,18 @@ describe("a leased route", () => {
     let driver: Driver;
     before(() => (driver = drivers[name]({ ...db.address, max: 1 })));
     after(() => driver.close());
+
+    it("stores a decline after a failure of the finish, unless that was the loss of its connection", async () => {
+      const disconnected = async (tx: unknown): Promise<unknown> => {
+        await driver.run(tx, "SET LOCAL application_name = doomed");
+        await pool.query("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = 'doomed' AND usename = user");
+        return driver.run(tx, "SELECT 1").then(never, () => Promise.reject(new Error("the order could not be saved")));
+      };
+      for (const [writes, status] of [[(tx: unknown) => driver.run(tx, "SELECT 1 / 0"), 402], [never, 402], [disconnected, 503]] as const) {
+        const more = { pool: undefined, database: driver.source, timeoutMs: 180_000 };
+        assert.equal((await route((lease) => lease.finish(writes).catch(declined), more).send()).status, status);
+      }
+    });
 
     it("commits a step's writes, and lets the job finish", async () => {
       const [scope, lease] = [randomUUID(), "1h"];

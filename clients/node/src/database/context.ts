@@ -2,6 +2,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type pg from "pg";
 import { TransactionMisuse } from "../errors.ts";
+import { warn } from "../options.ts";
 import type { Gate } from "./gate.ts";
 import type { TransactionOptions } from "./settings.ts";
 import { writeIn } from "./sql-effects.ts";
@@ -43,9 +44,14 @@ export class Work {
   /** Returns the error with which to refuse the statement, if it must not be sent. */
   onOtherConnection(sql: string): TransactionMisuse | undefined {
     const { otherConnections = "warn", route } = this.options;
-    if (!this.running || otherConnections === "allow") return undefined;
+    if (otherConnections === "allow") return undefined;
     const write = writeIn(sql);
     if (write === undefined) return undefined;
+    // The response has been decided, so a refusal would only lose the write.
+    if (!this.running) {
+      return void warn(`the guarded work ran "${write}" after it had ended, so a crash can lose that write, or a retry repeat it. ` +
+        "Await it before the response. If it is meant to commit by itself, wrap it in apart()");
+    }
     const message = this.transaction
       ? `the guarded work ran "${write}" on another connection, where it commits without the key, so a retry can repeat it. ` +
         "Run it on the db that the work is given, or make the pools of the guard and of the application with joining() " +

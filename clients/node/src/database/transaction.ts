@@ -73,11 +73,18 @@ async function leaveStandby(database: Database<unknown>, timeoutMs: number): Pro
   await within(timeoutMs, connection.run(LEAVE_STANDBY).finally(() => connection.release(false)), () => new Error());
 }
 
-function unavailable(cause: unknown): DatabaseUnavailable {
+function isDisconnection(error: unknown): boolean {
+  const code = sqlstate(error);
+  return code === undefined || UNAVAILABLE.test(code);
+}
+
+export function unavailable(cause: unknown): DatabaseUnavailable {
   return new DatabaseUnavailable(`the database is unavailable: ${messageOf(cause)}`, { cause });
 }
 
 export class Transaction<Db> {
+  /** Whether a statement of ours has lost its connection. A COMMIT may have succeeded all the same. */
+  disconnected = false;
   private readonly gate = new Gate();
   private readonly timeoutMs: number;
   private readonly installation: Installation | undefined;
@@ -136,7 +143,8 @@ export class Transaction<Db> {
       gate.close();
       assertNoMisuse();
       const result = await complete(value);
-      await shared.joined?.drain();
+      // No pause without one, or a first query could join in between and then be refused.
+      if (shared.joined) await shared.joined.drain();
       work.running = false;
       assertNoMisuse();
       return result;
@@ -179,6 +187,11 @@ export class Transaction<Db> {
     return row;
   }
 
+  /** After the work has failed: sets `disconnected`. No driver's error tells that apart from the work's own. */
+  async checkConnection(): Promise<void> {
+    await this.answer(this.connection.run(plain("SELECT 1"))).catch((error) => (this.disconnected = isDisconnection(error)));
+  }
+
   async end(): Promise<void> {
     const { connection } = this;
     this.announceEnd?.(this.committed);
@@ -201,10 +214,9 @@ export class Transaction<Db> {
     try {
       return await this.answer(starting, statement);
     } catch (error) {
-      const code = sqlstate(error);
       this.onStandby = isReadOnly(error);
-      if (code === undefined || this.onStandby || UNAVAILABLE.test(code)) throw unavailable(error);
-      if (!MISSING.test(code)) throw typedError(error);
+      if (this.onStandby || isDisconnection(error)) throw unavailable(error);
+      if (!MISSING.test(sqlstate(error)!)) throw typedError(error);
       installations.delete(this.database);
       const hint = "run install() from idempotency-pg on this database";
       throw new IdempotencyError(`the SQL functions are missing or too old: ${hint}`, { cause: error });
@@ -239,6 +251,7 @@ export class Transaction<Db> {
   }
 
   private fail(error: unknown): never {
+    this.disconnected = isDisconnection(error);
     const swallowed = sqlstate(error) === "25P02";
     const cause = swallowed ? (this.gate.lastError ?? error) : error;
     const standby = this.standbyError(cause);

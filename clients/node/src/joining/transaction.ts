@@ -80,7 +80,10 @@ export class JoinedTransaction {
     const control = controlIn(call.text);
     if (!control) warnOfPrismaBatches(this.work, call);
     if (!this.work.running || (this.draining && !this.savepoint && !this.lastCalls.has(sender))) {
-      if (await this.key.committed) return elsewhere();
+      if (await this.key.committed) {
+        this.work.onOtherConnection(call.text);
+        return elsewhere();
+      }
       if (control?.command === "COMMIT" || control?.command === "ROLLBACK") sender.begunIn = undefined;
       if (control?.command === "ROLLBACK") return emptyResult("ROLLBACK");
       throw tooLate();

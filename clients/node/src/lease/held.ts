@@ -4,8 +4,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Database, Row, Statement } from "../database/connection.ts";
 import { insideTransaction } from "../database/context.ts";
 import { type Claim, idemCheckpoint, idemFinish, idemRelease, type Name } from "../database/statements.ts";
-import { transact, type TransactionOptions } from "../database/transaction.ts";
-import { InvalidInput, LeaseLost, TransactionMisuse } from "../errors.ts";
+import { transact, type Transaction, type TransactionOptions, unavailable } from "../database/transaction.ts";
+import { IdempotencyError, InvalidInput, LeaseLost, TransactionMisuse } from "../errors.ts";
 import { checkText } from "../options.ts";
 import { fromJson, toJson, wholeJson } from "./json.ts";
 import type { LeaseSettings } from "./options.ts";
@@ -56,8 +56,9 @@ export class HeldLease<Db> {
   private readonly begunWithKind: boolean;
   /** The steps that this attempt is running, or has done. */
   private readonly steps = new Map<string, "running" | "done">();
-  /** Each checkpoint replaces the last, so they are written one after the other. */
-  private saving: Promise<unknown> = Promise.resolve();
+  private queue: Promise<unknown> = Promise.resolve();
+  /** Set once a step's writes may have committed without our knowing. A later checkpoint would erase that step. */
+  private doubt?: Error;
   /** The checkpoint to go back to, for as long as this attempt has only added the kind to it. */
   private withoutKind?: Progress;
   private writing = 0;
@@ -98,7 +99,7 @@ export class HeldLease<Db> {
     if (this.stopRenewing || token === undefined) return;
     this.stopRenewing = keepRenewing(this.lengthMs, renewForMs, async () => {
       try {
-        await runAlone(this.database, this.options, idemCheckpoint(this.claim, null, token));
+        await this.inTurn(async () => this.finished || runAlone(this.database, this.options, idemCheckpoint(this.claim, null, token)));
       } catch (error) {
         if (error instanceof LeaseLost) this.lose(error);
         else if (!this.finished) onError(error);
@@ -143,17 +144,20 @@ export class HeldLease<Db> {
     complete: (value: T) => Result | undefined | Promise<Result | undefined>,
   ): Promise<Row | undefined> {
     this.checkNoStepRuns();
-    const row = await transact(this.database, this.options, async (transaction) => {
-      await transaction.begin();
-      const result = await this.whileWriting(() => transaction.work(writes, complete));
+    const token = this.#token;
+    // At these levels a renewal would collide with the finish. So none runs, and a lock keeps the key instead.
+    const locks = token !== undefined && (this.options.isolation ?? "read committed") !== "read committed";
+    const finish = (): Promise<Row | undefined> => this.transact(async (transaction) => {
+      await transaction.begin(locks ? idemCheckpoint(this.claim, null, token) : undefined);
+      const result = await this.whileWriting(transaction, () => transaction.work(writes, complete));
       if (!result) return undefined;
       // Not sent with the COMMIT: only this call keeps a former owner's writes from committing.
-      const finished = this.#token ? await transaction.run(this.finishing(result)) : {};
+      const finished = token ? await transaction.run(this.finishing(result)) : {};
       await transaction.commit();
+      this.end();
       return finished;
     });
-    if (row) this.end();
-    return row;
+    return locks ? this.inTurn(finish) : finish();
   }
 
   /** A finish without writes. */
@@ -193,33 +197,59 @@ export class HeldLease<Db> {
     }
   }
 
-  private checkpoint(change: (progress: Progress) => Progress, writes?: (db: Db) => unknown, what?: string): Promise<void> {
+  private checkpoint(change: (progress: Progress) => Progress, writes?: (db: Db) => unknown, step?: string): Promise<void> {
     const named = (cause: unknown): never => {
-      throw what && cause instanceof InvalidInput ? new InvalidInput(`${what} cannot be stored: ${cause.message}`, { cause }) : cause;
+      throw step && cause instanceof InvalidInput ? new InvalidInput(`${step} cannot be stored: ${cause.message}`, { cause }) : cause;
     };
-    const saved = this.saving.then(async () => {
+    return this.inTurn(async () => {
+      if (this.doubt) throw this.doubt;
       const progress = change(this.progress);
       const json = progress === this.progress ? null : progressJson(progress);
       const statement = this.#token === undefined ? undefined : idemCheckpoint(this.claim, json, this.#token);
-      await transact(this.database, this.options, async (transaction) => {
+      await this.transact(async (transaction) => {
         if (!writes) return statement && transaction.alone(statement).catch(named);
         await transaction.begin(statement).catch(named);
-        await this.whileWriting(() => transaction.work(writes, () => {}));
-        return transaction.commit();
+        await this.whileWriting(transaction, () => transaction.work(writes, () => {}));
+        return transaction.commit().catch((error) => {
+          if (step && transaction.disconnected) this.doubt = unavailable(error);
+          throw error;
+        });
       });
       this.progress = progress;
     });
-    this.saving = saved.catch(() => {});
-    return saved;
+  }
+
+  /** Each checkpoint replaces the last. And one that waited for another's lock would hold a connection meanwhile. */
+  private inTurn<T>(write: () => Promise<T>): Promise<T> {
+    const written = this.queue.then(write);
+    this.queue = written.catch(() => {});
+    return written;
+  }
+
+  /** The loss of a connection gets an error of ours, so that a handler cannot take it for a reason to decline. */
+  private async transact<T>(body: (transaction: Transaction<Db>) => Promise<T>): Promise<T> {
+    let begun: Transaction<Db> | undefined;
+    try {
+      return await transact(this.database, this.options, (transaction) => body((begun = transaction)));
+    } catch (error) {
+      throw begun?.disconnected && !(error instanceof IdempotencyError) ? unavailable(error) : error;
+    }
   }
 
   private finishing(result: Result): Statement {
     return idemFinish(this.claim, result.response, { ...result, token: this.#token });
   }
 
-  private async whileWriting<T>(writes: () => Promise<T>): Promise<T> {
+  private async whileWriting<T>(transaction: Transaction<Db>, writes: () => Promise<T>): Promise<T> {
     this.writing++;
-    return writes().finally(() => this.writing--);
+    try {
+      return await writes();
+    } catch (error) {
+      if (!(error instanceof IdempotencyError)) await transaction.checkConnection();
+      throw error;
+    } finally {
+      this.writing--;
+    }
   }
 
   /** It would wait for the transaction that waits for it. */
