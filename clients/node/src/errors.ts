@@ -57,7 +57,7 @@ export class TransactionConflict extends IdempotencyError {
 }
 
 /**
- * The database cannot be reached, or no connection became free in time, or a lease lost its connection. Try again.
+ * The database cannot be reached, or no connection became free in time. Nothing was done.
  * @example
  * if (error instanceof DatabaseUnavailable) await message.retryLater();
  */

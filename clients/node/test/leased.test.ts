@@ -63,6 +63,9 @@ describe("a leased route", () => {
     "declines because a step's writes lost their connection": [
       (lease) => lease.step("a", () => 1, disconnect).catch(declined), 503, false, 0, /unavailable/,
     ],
+    "declines because its finish lost its connection after the writes": [
+      (lease) => lease.finish((tx) => disconnect(tx).then(never, created)).catch(declined), 500, false, 0, /may have committed/,
+    ],
     "does not await its finish": [(lease, { scope }) => void lease.finish((tx) => write(tx, scope).then(created)), 201, true, 1],
     "returns no response from its finish": [
       (lease, { scope }) => lease.finish((tx) => write(tx, scope)).then(created), 500, false, 0, /Response/,

@@ -78,7 +78,7 @@ function isDisconnection(error: unknown): boolean {
   return code === undefined || UNAVAILABLE.test(code);
 }
 
-export function unavailable(cause: unknown): DatabaseUnavailable {
+function unavailable(cause: unknown): DatabaseUnavailable {
   return new DatabaseUnavailable(`the database is unavailable: ${messageOf(cause)}`, { cause });
 }
 
@@ -187,9 +187,11 @@ export class Transaction<Db> {
     return row;
   }
 
-  /** After the work has failed: sets `disconnected`. No driver's error tells that apart from the work's own. */
-  async checkConnection(): Promise<void> {
-    await this.answer(this.connection.run(plain("SELECT 1"))).catch((error) => (this.disconnected = isDisconnection(error)));
+  /** After the work has failed. No driver's error tells a lost connection from an error of the work's own. */
+  async assertConnected(): Promise<void> {
+    await this.answer(this.connection.run(plain("SELECT 1"))).catch((error) => {
+      if (isDisconnection(error)) throw unavailable(error);
+    });
   }
 
   async end(): Promise<void> {

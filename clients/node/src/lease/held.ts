@@ -4,8 +4,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Database, Row, Statement } from "../database/connection.ts";
 import { insideTransaction } from "../database/context.ts";
 import { type Claim, idemCheckpoint, idemFinish, idemRelease, type Name } from "../database/statements.ts";
-import { transact, type Transaction, type TransactionOptions, unavailable } from "../database/transaction.ts";
-import { IdempotencyError, InvalidInput, LeaseLost, TransactionMisuse } from "../errors.ts";
+import { transact, type Transaction, type TransactionOptions } from "../database/transaction.ts";
+import { IdempotencyError, InvalidInput, LeaseLost, messageOf, TransactionMisuse } from "../errors.ts";
 import { checkText } from "../options.ts";
 import { fromJson, toJson, wholeJson } from "./json.ts";
 import type { LeaseSettings } from "./options.ts";
@@ -40,6 +40,10 @@ export async function begin<Db>(database: Database<Db>, options: HeldOptions, cl
     if (row.outcome !== "in_progress" || leftMs <= 0) return row;
     await sleep(Math.min(pauseMs, leftMs));
   }
+}
+
+function inDoubt(cause: unknown): IdempotencyError {
+  return new IdempotencyError(`a lease's writes lost their connection, and may have committed: ${messageOf(cause)}`, { cause });
 }
 
 export class HeldLease<Db> {
@@ -211,7 +215,7 @@ export class HeldLease<Db> {
         await transaction.begin(statement).catch(named);
         await this.whileWriting(transaction, () => transaction.work(writes, () => {}));
         return transaction.commit().catch((error) => {
-          if (step && transaction.disconnected) this.doubt = unavailable(error);
+          if (step && transaction.disconnected) this.doubt = inDoubt(error);
           throw error;
         });
       });
@@ -232,7 +236,7 @@ export class HeldLease<Db> {
     try {
       return await transact(this.database, this.options, (transaction) => body((begun = transaction)));
     } catch (error) {
-      throw begun?.disconnected && !(error instanceof IdempotencyError) ? unavailable(error) : error;
+      throw begun?.disconnected && !(error instanceof IdempotencyError) ? inDoubt(error) : error;
     }
   }
 
@@ -245,7 +249,7 @@ export class HeldLease<Db> {
     try {
       return await writes();
     } catch (error) {
-      if (!(error instanceof IdempotencyError)) await transaction.checkConnection();
+      if (!(error instanceof IdempotencyError)) await transaction.assertConnected();
       throw error;
     } finally {
       this.writing--;
