@@ -18,7 +18,8 @@ pytestmark = pytest.mark.edition
 
 SEED = int(os.environ.get("IDEM_TEST_SEED", "1"))
 PIECES = ["", "a", "b", "aa", "é", "€", "\uffff", "😀", "\x7f", "\u2028", "[", "}", ",", ": "]
-PIECES += r"\u0061 \u00e9 \ud83d\ude00 \ud800 \u0000 \n \" \\ \/ 1e5".split()
+PIECES += [r"\u0061", r"\u00e9", r"\ud83d\ude00", r"\ud800", r"\u0000", "1e5"]
+PIECES += [r"\n", r"\"", r"\\", r"\/"]
 
 
 def random_json(random):

@@ -139,7 +139,9 @@ def release(key: str, scope: str, token: str) -> Call:
 
 
 def lookup(key: str, scope: str) -> Call:
-    return Call(f"SELECT {CLAIM_COLUMNS}, expires_at FROM idem_lookup($1::text, $2::text)", (key, scope))
+    return Call(
+        f"SELECT {CLAIM_COLUMNS}, expires_at FROM idem_lookup($1::text, $2::text)", (key, scope)
+    )
 
 
 def standing(key: str, scope: str) -> Call:
@@ -162,7 +164,8 @@ def abandoned(pattern: str, limit: int) -> Call:
 
 def recover(key: str, scope: str, lease: timedelta) -> Call:
     return Call(
-        f"SELECT {CLAIM_COLUMNS} FROM idem_recover($1::text, $2::text, $3::interval)", (key, scope, lease)
+        f"SELECT {CLAIM_COLUMNS} FROM idem_recover($1::text, $2::text, $3::interval)",
+        (key, scope, lease),
     )
 
 
