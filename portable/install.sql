@@ -58,6 +58,13 @@ END IF;
 -- @steps install/grants.sql
 PERFORM idempotency.adapt_to_citus();
 
+IF installed_version IS NOT NULL THEN
+    IF NOT EXISTS (SELECT FROM pg_stat_activity
+                   WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid()) THEN
+-- @steps install/retired.sql
+    END IF;
+END IF;
+
 -- A SECURITY DEFINER function, through which some tools run their migrations, may not set the role.
 IF current_setting('role') <> caller_role THEN PERFORM set_config('role', caller_role, true); END IF;
 IF caller_triggers <> '' THEN PERFORM set_config('citus.enable_unsafe_triggers', caller_triggers, true); END IF;

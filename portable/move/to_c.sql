@@ -26,6 +26,7 @@ user_grants := ARRAY(SELECT grants.command FROM pg_temp.shared_grants(quote_iden
 DROP TRIGGER before_commit ON idempotency.key_store;
 DROP TRIGGER before_loader_commit ON idempotency.key_store;
 DROP SEQUENCE idempotency.purge_position;
+-- @steps install/retired.sql
 
 -- Out of the extension's way.
 CREATE SCHEMA idempotency_api_moving;

@@ -7,7 +7,7 @@
 -- Under SERIALIZABLE, looking for an absent key locks its page of the index, and two requests whose
 -- keys share a page would fail each other. So this tries the insert first. False leaves no trace.
 CREATE OR REPLACE FUNCTION idempotency.claim_unread(key text, scope text, ttl bigint, fingerprint bytea,
-                                                    purpose text = 'claim')
+                                                    purpose text)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF idempotency.try_first_lock(idempotency.key_hash(key, scope))
@@ -53,7 +53,7 @@ BEGIN
     digest := idempotency.fingerprint(request, request_body);
 
     IF current_setting('transaction_isolation') = 'serializable' AND lease IS NULL AND issued_at IS NULL
-       AND idempotency.claim_unread(key, scope, ttl_microseconds, digest) THEN
+       AND idempotency.claim_unread(key, scope, ttl_microseconds, digest, 'claim') THEN
         result := '(new,,,,,1,,,)';
         RETURN;
     END IF;

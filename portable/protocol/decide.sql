@@ -27,7 +27,7 @@ END $$;
 
 -- At the first COMMIT or ROLLBACK inside a FOR loop, PL/pgSQL runs the rest of the loop's query. Keys
 -- that are taken then share no transaction with their work. Only the call stack shows this.
--- Its lines end with the statement's name in every language.
+-- In every language, the statement's name is the last Latin word of its line.
 CREATE OR REPLACE FUNCTION idempotency.warn_of_saved_cursor(key text, scope text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -35,7 +35,7 @@ DECLARE
 BEGIN
     GET DIAGNOSTICS stack = PG_CONTEXT;
     IF strpos(stack, 'COMMIT') + strpos(stack, 'ROLLBACK') = 0 THEN RETURN false; END IF;
-    IF stack !~ '(?n)PL/pgSQL.* (COMMIT|ROLLBACK)$' OR pg_trigger_depth() > 0
+    IF stack !~ '(?n)PL/pgSQL.* (COMMIT|ROLLBACK)[^A-Za-z"]*$' OR pg_trigger_depth() > 0
        OR idempotency.is_set('idempotency_state.warned') THEN
         RETURN false;
     END IF;

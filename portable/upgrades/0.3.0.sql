@@ -1,14 +1,8 @@
--- The purge no longer has a trigger of its own on Citus.
+-- The purge no longer has a trigger of its own on Citus. Dropping it waits for the open transactions.
 IF to_regprocedure('idempotency.purge_neighbour()') IS NOT NULL THEN
     DROP TRIGGER IF EXISTS purge_neighbour ON idempotency.key_store;
     DROP FUNCTION idempotency.purge_neighbour();
+-- @steps install/retired.sql
 END IF;
 
--- These are gone, or have other arguments.
-DROP FUNCTION IF EXISTS idempotency.calls_purge(), idempotency.is_fired_early(),
-    idempotency.purge_batch(regclass, bigint, timestamptz, timestamptz),
-    idempotency.purge_table(regclass, bigint, boolean), idempotency.purge_in_passing(regclass),
-    idempotency.touch(regclass, tid), idempotency.claim_unread(text, text, bigint, bytea),
-    idempotency.max_open_claims(), idempotency.max_response_size(), idempotency.microseconds(interval),
-    idempotency.before_claim(idempotency.key_store), idempotency.check_distributable(),
-    idempotency.find_handler(text);
+DROP FUNCTION IF EXISTS idempotency.check_distributable();

@@ -7,7 +7,7 @@ use PortableTest qw(start_host as_role error_of connect_as);
 use Test::More;
 
 # This translates the server's messages wherever lc_messages is not C.
-local $ENV{LANGUAGE} = 'de';
+local $ENV{LANGUAGE} = 'zh_CN';
 my $node = start_host('host');
 as_role($node, 'admin', portable_script());
 my ($one, $two) = map { connect_as($node, 'admin') } 1 .. 2;

@@ -3,7 +3,7 @@ use strict;
 use warnings;
 
 use IdemClients;
-use IdemTest qw(create_payments);
+use IdemTest qw(create_payments wait_for);
 use PortableTest qw(start_host create_hosted_database include_script as_role error_of connect_as store_keys check_keys);
 use PostgreSQL::Test::Utils;
 use Test::More;
@@ -71,12 +71,46 @@ my $token = store_keys($node, 'shop');
 # This transaction begins its key with the old functions, and finishes it with the new ones.
 my $straddling = connect_as($node, 'app');
 $straddling->query(q(BEGIN; SELECT idem_begin('straddling', '1')));
+
+# A session goes on in the old functions that it has cached, and finds out midway that they are gone.
+# These are the two halves of a transaction. Its key is one that purges.
+my @duties = split /\n/, as_role($node, 'admin',
+	"SELECT 'duty' || n FROM generate_series(1, 1000) AS n WHERE idempotency.has_purge_duty('duty' || n, '')");
+my %HALVES = (
+	finished => [ "SELECT idem_begin('KEY'), idem_finish('KEY')", 'SELECT' ],
+	once => [ "SELECT idem_once('KEY')", 'SELECT' ],
+	constraints => [ "SELECT idem_begin('KEY')", "SET CONSTRAINTS ALL IMMEDIATE; SELECT idem_finish('KEY')" ],
+	second_key => [ "SELECT idem_begin('KEY')", "SELECT idem_once('after-KEY', ttl => '1h'), idem_finish('KEY')" ]);
+my %open;
+for my $kind (sort keys %HALVES)
+{
+	my ($first, $second) = @{ $HALVES{$kind} };
+
+	for my $earlier (0, 7)
+	{
+		my $session = connect_as($node, 'app');
+		my $key = shift @duties;
+
+		$session->query("BEGIN; $first; $second; COMMIT" =~ s/KEY/$key-$_/gr) for 1 .. $earlier;
+		$session->query("BEGIN; $first" =~ s/KEY/$key/gr);
+		$open{"$kind, after $earlier requests"} = [ $session, "$second; COMMIT" =~ s/KEY/$key/gr ];
+	}
+}
+
 as_role($node, 'admin', "SET lock_timeout = '1min';\n$NEW_SCRIPT");
 isnt(as_role($node, 'admin', $VERSION), $old_release, 'the upgrade does not wait for an open claim');
 is(as_role($node, 'app', q(SELECT outcome FROM idem_begin('straddling', '1'))), 'in_progress', 'which still holds');
 $straddling->query(q(SELECT idem_finish('straddling', '2'); COMMIT));
 is(as_role($node, 'app', q(SELECT response FROM idem_begin('straddling', '1'))), '2', 'and can be finished');
 $straddling->hang_up;
+
+for my $name (sort keys %open)
+{
+	my ($session, $rest) = @{ $open{$name} };
+
+	is(eval { $session->query($rest); '' } // $@, '', "a transaction that was open commits: $name");
+	$session->hang_up;
+}
 
 check_keys($node, 'shop', $token, 'after the upgrade');
 is(as_role($node, 'admin', <<'SQL'), "completed\nabandoned,leased\nnew|replay", "users' objects work");
@@ -86,6 +120,14 @@ SELECT outcome FROM receipts, counters;
 SELECT string_agg(key, ',' ORDER BY key) FROM open_keys;
 SELECT bound_call('bound'), bound_call('bound');
 SQL
+
+is(as_role($node, 'app', "BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT outcome FROM idem_call('strict', 'echo', '1'); COMMIT"),
+	'new', 'the old functions that are left make no call ambiguous');
+wait_for($node, "SELECT count(*) = 0 FROM pg_stat_activity WHERE datname = 'shop'", 'the sessions have ended');
+as_role($node, 'admin', $NEW_SCRIPT);
+my $FUNCTIONS = "SELECT oid::regprocedure::text FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace ORDER BY 1";
+is(as_role($node, 'admin', $FUNCTIONS), as_role($node, 'admin', $FUNCTIONS, 'fresh_plain'),
+	'a run with nobody connected drops the functions that were left for them');
 
 like(error_of($node, 'admin', $OLD_SCRIPT), qr/55000: .* the older version/, 'the old script refuses to go back');
 
