@@ -96,6 +96,7 @@ as_role($node, 'admin', 'CREATE FUNCTION idempotency.calls_purge() RETURNS boole
 my $client = connect_as($node, 'app');
 my $mover = connect_as($node, $superuser);
 $client->query("BEGIN; SELECT idem_begin('open')");
+$mover->query('SET client_min_messages = warning');
 $mover->ask($script{'to-c'});
 wait_for($node, 'SELECT count(*) = 1 FROM pg_locks WHERE NOT granted', 'the move waits for an open request');
 $client->query("SELECT idem_finish('open'); COMMIT");
