@@ -1,5 +1,8 @@
 # shellcheck shell=bash
-# Telling what a run of the TAP tests skipped. Source it after sandbox.sh.
+# Telling what a run of the TAP tests skipped.
+
+# shellcheck source=tools/lib/sandbox.sh
+source "$(dirname "${BASH_SOURCE[0]}")/sandbox.sh"
 
 skips=''
 
