@@ -209,6 +209,21 @@ describe("the joining pool", () => {
     assert.deepEqual(await rows(mark, "-undone", "-kept", "-released"), [0, 1, 0]);
   });
 
+  it("commits a short chain of queries that is not awaited with the key, and does not wait for an endless one", async () => {
+    let committed = false;
+    let endless!: Promise<void>;
+    const mark = await job(async (mark) => {
+      await insert(pool, mark);
+      void pool.query("SELECT 1").then(() => pool.query("SELECT 2")).then(() => insert(pool, mark));
+      endless = (async () => {
+        while (!committed) await pool.query("SELECT 1");
+      })();
+    });
+    committed = true;
+    await endless;
+    assert.deepEqual(await db.value("SELECT ARRAY[count(*), count(DISTINCT xmin::text)]::integer[] FROM work WHERE mark = $1", mark), [2, 1]);
+  });
+
   it("loses no first query that is not awaited, however close to the end it comes", async (t) => {
     const client = new driver.Client(db.address);
     await client.connect();

@@ -15,7 +15,7 @@ export interface KeyTransaction {
   committed: Promise<boolean>;
   /** Set by the first query that joins. */
   joined?: {
-    /** Waits for the queries and transactions that are under way, and lets no others start. */
+    /** Waits for the queries and transactions that are under way or follow at once, and then lets no others start. */
     drain(): Promise<void>;
     /** Whether it waits for a transaction of the application's to end. */
     readonly blocked: boolean;

@@ -4,6 +4,7 @@
 // savepoints are a stack, those transactions take turns. A single statement from elsewhere may run
 // inside one, because its caller may be that transaction's own code, but a rollback must then not
 // undo it in silence.
+import { setImmediate } from "node:timers/promises";
 import type pg from "pg";
 import { type Isolation, ISOLATION_LEVELS } from "../database/connection.ts";
 import type { KeyTransaction, Work } from "../database/context.ts";
@@ -32,6 +33,8 @@ interface Savepoint {
   private?: boolean;
 }
 
+/** For how many more calls a response waits, if the handler has not awaited them. */
+const UNAWAITED_CALLS = 100;
 const NAME = "idempotency_joined";
 const LOCKS = /\bFOR\s+(?:NO\s+KEY\s+|KEY\s+)?(?:UPDATE|SHARE)\b|\bpg_(?:try_)?advisory|^\s*LOCK\b/i;
 /** A query that is there to call a function, which may well write. */
@@ -47,6 +50,7 @@ export class JoinedTransaction {
   /** Those whose savepoint could not be made or ended. The key's transaction can then only roll back. */
   private readonly failed = new Set<Sender>();
   private draining = false;
+  private calls = 0;
   private waiters: (() => void)[] = [];
   /** The values that the key's connection had for each setting that we, or a savepoint, have changed. */
   private readonly original = new Map<string, string | null>();
@@ -67,9 +71,16 @@ export class JoinedTransaction {
     return this.savepoint !== undefined && this.waiters.length > 0;
   }
 
+  /** An ORM's save that is not awaited is a chain of queries. It would be lost in a crash if it outlived the commit. */
   async drain(): Promise<void> {
+    const idle = (): boolean => this.lastCalls.size === 0 && !this.savepoint;
+    const limit = this.calls + UNAWAITED_CALLS;
+    do {
+      await this.until(() => idle() || this.calls >= limit);
+      await setImmediate();
+    } while (this.work.running && !idle() && this.calls < limit);
     this.draining = true;
-    await this.until(() => this.lastCalls.size === 0 && !this.savepoint);
+    await this.until(idle);
   }
 
   /**
@@ -88,6 +99,7 @@ export class JoinedTransaction {
       if (control?.command === "ROLLBACK") return emptyResult("ROLLBACK");
       throw tooLate();
     }
+    this.calls++;
     return this.inOrder(sender, () => (control ? this.control(sender, control, call) : this.statement(sender, call)));
   }
 
