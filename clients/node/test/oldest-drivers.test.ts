@@ -16,7 +16,7 @@ describe("the oldest versions of the database libraries", () => {
   const project = mkdtempSync(join(tmpdir(), "idempotency-pg-"));
   const tests = join(project, "node/test");
   // Prisma fetches no engine if it is given a file for each. The tests use its Rust engine as WebAssembly.
-  const prisma = { CHECKPOINT_DISABLE: "1", PRISMA_SCHEMA_ENGINE_BINARY: "/bin/false", PRISMA_QUERY_ENGINE_LIBRARY: join(project, "package.json") };
+  const prisma = { CHECKPOINT_DISABLE: "1", PRISMA_SCHEMA_ENGINE_BINARY: "/bin/false", PRISMA_QUERY_ENGINE_LIBRARY: "/bin/false" };
   const env = { ...process.env, ...prisma, NODE_TEST_CONTEXT: undefined };
   const run = async (command: string, ...args: string[]): Promise<string> =>
     (await promisify(execFile)(command, args, { cwd: project, env }).catch((error: Error & { stdout: string }) => {

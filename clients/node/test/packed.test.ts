@@ -32,10 +32,10 @@ describe("the packed package", () => {
   before(async () => {
     writeFileSync(join(project, "package.json"), "{}");
     const others = ["express", "pg", "hono", "@hono/node-server", "drizzle-orm", "fastify", "postgres", "got", "ky",
-      "kysely", "@redis/client", "@types/express", "@types/pg", "@types/node", "rxjs", "reflect-metadata"];
-    // The newest NestJS is only an ES module.
-    const nest = "@nestjs/common@10.4.0";
-    await run("npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", process.env.TARBALL!, nest, ...others.map(locked));
+      "@redis/client", "@types/express", "@types/pg", "@types/node", "rxjs", "reflect-metadata"];
+    // The newest versions of these are only ES modules.
+    const requirable = ["@nestjs/common@10.4.0", "kysely@0.28.21"];
+    await run("npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", process.env.TARBALL!, ...requirable, ...others.map(locked));
     for (const [, code] of read("../README.md").matchAll(/^```js\n(.*?)^```/gms)) {
       writeFileSync(join(project, /^\/\/ (\S+)\n/.exec(code!)![1]!), code!);
     }

@@ -124,7 +124,8 @@ function onKnex({ max, ...connection }: Address): Driver {
 }
 
 function onPrisma(address: Address): Driver {
-  const pool = pgPool(address);
+  // The adapter of Prisma 5 does not listen for the loss of a connection.
+  const pool = pgPool(address).on("connect", (client) => client.on("error", () => {}));
   const prisma = new PrismaClient({ adapter: new PrismaPg(pool) });
   return driver({
     source: fromPrisma(prisma),
