@@ -217,7 +217,7 @@ def test_another_role_changes_nothing_and_hears_only_of_an_older_version(db):
         assert (portable_version(db), len(warnings)) == (before, version == "0.2.0")
 
 
-def test_a_project_that_has_the_first_migration_gets_the_upgrade(db, edition):
+def test_a_later_migration_upgrades_the_portable_edition_and_not_the_extension(db, edition):
     def migrate(*arguments):
         command = [sys.executable, "-m", "django", "migrate", "idempotency_pg", *arguments]
         environment = {**os.environ, "PGDATABASE": db.info.dbname}
@@ -235,4 +235,5 @@ def test_a_project_that_has_the_first_migration_gets_the_upgrade(db, edition):
         portable_version(db, "0.2.0")
     assert (is_new(db), version()) == (True, "0.2.0")
     migrate()
-    assert (is_new(db), version() in PORTABLE.partition("\n")[0]) == (False, True)
+    assert not is_new(db)
+    assert version() in ("0.2.0" if edition == "c" else PORTABLE.partition("\n")[0])

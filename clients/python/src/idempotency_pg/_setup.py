@@ -9,8 +9,9 @@ from ._scripts import Target, run_script
 def install(database: Target, *, schema: str | None = None) -> None:
     """Install the C extension if the server has it, and the portable edition otherwise.
 
-    It upgrades an older version if the role may, and leaves any other version as it is. The first
-    call puts the functions into `schema`, which it creates if need be, or into the current schema.
+    It upgrades an older portable edition if the role may, and leaves anything else as it is. The
+    first call puts the functions into `schema`, which it creates if need be, or else into the
+    current schema.
 
     Given a URL or an Engine, it connects and commits. Given a connection or a session, such as
     Alembic's `op.get_bind()`, it leaves the commit to the caller.

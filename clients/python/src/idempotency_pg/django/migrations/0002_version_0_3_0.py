@@ -4,7 +4,7 @@ from idempotency_pg.django._database import install_edition
 
 
 class Migration(migrations.Migration):
-    """Each release has a migration, so that it upgrades what an earlier one installed."""
+    """Each release has a migration, so that it upgrades the portable edition."""
 
     dependencies = [("idempotency_pg", "0001_initial")]
     operations = [migrations.RunPython(install_edition, migrations.RunPython.noop)]
