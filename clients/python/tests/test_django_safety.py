@@ -6,10 +6,13 @@ from importlib import import_module
 from unittest.mock import patch
 
 import pytest
-from django.contrib.auth.models import AnonymousUser
+from django.contrib.auth import login
+from django.contrib.auth.decorators import permission_required
+from django.contrib.auth.models import AnonymousUser, User
 from django.core import checks
 from django.db import Error, connection, connections, transaction
 from django.http import HttpResponse
+from django.test import Client
 from django.urls import include, path
 from django.utils.decorators import method_decorator
 from django.views import View
@@ -242,3 +245,44 @@ def test_the_system_checks(settings, monkeypatch):
     assert found() == [("W001", "elsewhere")]
     monkeypatch.setitem(connections.settings["default"], "ATOMIC_REQUESTS", True)
     assert found() == [("W001", "elsewhere"), ("W002", "Strict.post"), ("W002", "leased")]
+
+
+@pytest.mark.parametrize("sets_cookie", [False, True])
+def test_a_replay_has_only_the_cookie_that_the_view_sets(db, settings, key, sets_cookie):
+    settings.SESSION_ENGINE = "django.contrib.sessions.backends.cache"
+    settings.MIDDLEWARE = [
+        "django.contrib.sessions.middleware.SessionMiddleware",
+        "django.contrib.auth.middleware.AuthenticationMiddleware",
+    ]
+
+    @guard()
+    def sign_up(request):
+        login(request, User.objects.create(username=key))
+        response = HttpResponse()
+        if sets_cookie:
+            request.session.save()
+            response.set_cookie(settings.SESSION_COOKIE_NAME, request.session.session_key)
+        return response
+
+    who = path("who", lambda request: HttpResponse(request.user.username))
+    settings.ROOT_URLCONF = (path("", sign_up), who)
+    first, retry = Client(), Client()
+    replays = [is_replay(c.post("/", headers={"Idempotency-Key": key})) for c in (first, retry)]
+    names = [client.get("/who").content.decode() for client in (first, retry)]
+    assert (replays, names) == ([False, True], [key, key if sets_cookie else ""])
+
+
+@pytest.mark.parametrize(("is_before", "status"), [(True, 403), (False, 201)])
+def test_only_a_check_before_the_guard_stops_a_replay(serve, order, is_before, status):
+    user = User(id=0, is_superuser=True)
+    check = permission_required("auth.add_user", raise_exception=True)
+    view = check(guard()(order)) if is_before else guard()(check(order))
+
+    def as_user(request):
+        request.user = user
+        return view(request)
+
+    post = serve(as_user)
+    assert post().status_code == 201
+    user.is_active = False
+    assert post().status_code == status
