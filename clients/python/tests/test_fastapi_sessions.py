@@ -17,6 +17,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 from sqlalchemy.util import greenlet_spawn
 from support import is_replay, refusal
+from workers import HOUR
 
 from idempotency_pg import current_lease
 from idempotency_pg._http import pipeline
@@ -334,3 +335,60 @@ def test_a_commit_after_the_views_function_waits_for_the_key(stack, pay, rows, l
         return StreamingResponse(stream(), 503)
 
     assert (stack.serve(view, lease=lease)().status_code, rows()) == (503, 0)
+
+
+@pytest.mark.parametrize("lease", [None, HOUR])
+def test_a_commit_hook_that_misses_the_new_rows_is_named_once(stack, pay, caplog, lease):
+    def audit(session):
+        assert not session.new
+
+    def view(session):
+        pay(session)
+        pay(session)
+
+    audit.__qualname__ = name = f"audit {lease}"
+    listen = lambda session: event.listen(session, "before_commit", audit)  # noqa: E731
+    assert stack.serve(view, authenticate=listen, lease=lease)().status_code == 200
+    assert caplog.text.count(f"before_commit hook {name}") == 1
+
+
+TENANT = "SELECT set_config('app.tenant', 'alice', true)"
+
+
+@pytest.mark.parametrize("sql", [TENANT, "SET LOCAL ROLE app", " set search_path = public"])
+def test_a_lease_refuses_to_lose_a_setting(stack, state, caplog, sql):
+    def authenticate(session):
+        session.execute(text(sql))
+
+    post = stack.serve(pytest.fail, authenticate=authenticate, lease=HOUR)
+    assert (refusal(post()), state()) == ((500, "failed"), "abandoned")
+    assert "after_begin" in caplog.text
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize("stack", ["psycopg2", "asyncpg"], indirect=True)
+def test_a_hook_gives_a_setting_to_each_transaction_of_a_lease(stack):
+    def authenticate(session):
+        event.listen(session, "after_begin", lambda *args: args[2].execute(text(TENANT)))
+        session.get(Taken, 1)
+
+    def view(session):
+        is_free = not session.in_transaction()
+        return is_free, session.scalar(text("SHOW app.tenant"))
+
+    assert stack.serve(view, authenticate=authenticate, lease=HOUR)().json() == [True, "alice"]
+
+
+@pytest.mark.parametrize("stack", ["psycopg2", "asyncpg"], indirect=True)
+def test_a_lost_connection_that_a_leased_view_catches_is_no_decline(stack, state):
+    def view(session):
+        driver = session.connection().connection.driver_connection
+        driver.terminate() if stack.is_async else driver.close()
+        with pytest.raises(DBAPIError):
+            session.execute(text("SELECT"))
+        return JSONResponse({}, 400)
+
+    assert (refusal(stack.serve(view, lease=HOUR)()), state()) == (
+        (503, "unavailable"),
+        "abandoned",
+    )

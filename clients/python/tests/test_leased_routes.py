@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from functools import partial
 from types import SimpleNamespace
@@ -20,7 +21,7 @@ from ninja import NinjaAPI
 from rest_framework.decorators import api_view
 from rest_framework.response import Response
 from services import django_service
-from sqlalchemy import create_engine, text
+from sqlalchemy import create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from support import is_replay
@@ -31,6 +32,7 @@ import idempotency_pg.django
 import idempotency_pg.fastapi
 import idempotency_pg.flask
 from idempotency_pg import current_lease
+from idempotency_pg._coroutines import run_now
 
 FORM = "application/x-www-form-urlencoded"
 
@@ -80,7 +82,9 @@ def session_shop(session, key, **members):
     def execute(sql):
         return session.scalar(text(sql))
 
-    return SimpleNamespace(write=write, execute=execute, atomic=nullcontext, **members)
+    return SimpleNamespace(
+        write=write, execute=execute, atomic=nullcontext, session=session, **members
+    )
 
 
 def flask_shop(request, key):
@@ -196,6 +200,91 @@ def test_a_caught_error_has_undone_the_final_writes(shop, rows, state, sql, stat
 
     assert (shop.route(view)().status_code, rows()) == (sent, 0)
     assert state() == ("completed" if sent == 400 else "abandoned")
+
+
+@only_sessions
+@pytest.mark.parametrize("commits", [True, False])
+def test_no_write_outlives_a_finish_whose_savepoint_rolled_back(shop, key, rows, state, commits):
+    def view():
+        shop.write()
+        with suppress(ZeroDivisionError), shop.session.begin_nested():
+            current_lease().finish(shop.respond({}, 201))
+            raise ZeroDivisionError
+        if commits:
+            shop.session.commit()
+        return shop.respond({}, 201)
+
+    assert (shop.route(view)().status_code, rows(), state()) == (500, 0, "abandoned")
+
+
+@only_sessions
+def test_a_commit_after_a_finish_in_a_savepoint_is_real(shop, rows):
+    def view():
+        with shop.session.begin_nested(), shop.session.begin_nested():
+            response = shop.order()
+        shop.session.commit()
+        committed.append(rows())
+        return response
+
+    committed = []
+    assert (shop.route(view)().status_code, committed) == (201, [1])
+
+
+def test_no_checkpoint_erases_a_step_whose_commit_got_no_answer(shop, rows):
+    failures = [psycopg.OperationalError("The connection is lost.")]
+
+    def lose_the_answer(*_):
+        if failures:
+            raise failures.pop()
+
+    def writes(_):
+        shop.write()
+        if hasattr(shop, "session"):
+            event.listen(shop.session, "after_transaction_end", lose_the_answer)
+        else:
+            transaction.on_commit(lose_the_answer)
+
+    def view():
+        lease = current_lease()
+        for name in "charge", "charge":
+            with suppress(Exception):
+                lease.step(name, lambda key: 1, writes)
+                break
+        with suppress(Exception):
+            lease.step("mail", lambda key: 1)
+        with suppress(Exception):
+            lease.save("later")
+        return shop.respond({}, 201)
+
+    post = shop.route(view)
+    assert (post().status_code, post().status_code, rows()) == (503, 201, 1)
+
+
+@only_django
+def test_a_caught_failure_to_connect_is_not_stored_as_a_decline(shop, state, monkeypatch):
+    def refuse(_):
+        raise connection.Database.OperationalError("The pool has no free connection.")
+
+    def view():
+        current_lease().step("charge", lambda key: 1)
+        connection.close()
+        with monkeypatch.context() as patch, suppress(Error):
+            patch.setattr(connection, "get_new_connection", refuse)
+            return shop.order()
+        return shop.respond({}, 400)
+
+    assert (shop.route(view)().status_code, state()) == (503, "abandoned")
+
+
+@pytest.mark.edition
+def test_no_renewal_collides_with_the_snapshot_of_the_finish(shop):
+    def view():
+        with shop.atomic(), ThreadPoolExecutor(1) as thread:
+            shop.write()
+            thread.submit(run_now, current_lease()._holder._renew()).result()
+            return shop.order()
+
+    assert shop.route(view, isolation="repeatable read")().status_code == 201
 
 
 def test_a_request_without_a_key_stores_nothing(shop, other, key, rows):

@@ -53,6 +53,7 @@ class Claim(NamedTuple):
     checkpoint: str | None
     role: str = "none"
     """The setting `role` at the time of the claim."""
+    isolation: str = "read committed"
 
     @staticmethod
     def of(row: Row) -> "Claim":
@@ -63,7 +64,8 @@ class Claim(NamedTuple):
 
 CLAIM_COLUMNS = (
     "outcome, response::text, response_status, response_body, attempt, token::text,"
-    " checkpoint::text, pg_catalog.current_setting('role')"
+    " checkpoint::text, pg_catalog.current_setting('role'),"
+    " pg_catalog.current_setting('transaction_isolation')"
 )
 
 NOTHING = Call("SELECT NULL")

@@ -80,6 +80,10 @@ class Database(ABC):
         """Whether the transaction that a session began by itself can no longer commit."""
         return False
 
+    async def may_have_lost_finish(self) -> bool:
+        """Whether `let_go` could commit writes whose finish has rolled back."""
+        return False
+
     async def let_go(self) -> None:  # noqa: B027
         """Commit a transaction that a session began by itself, and free a pool's connection."""
 

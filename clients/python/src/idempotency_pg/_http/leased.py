@@ -86,9 +86,7 @@ class LeasedRoute(Holder):
 
     async def end(self, result: object = None) -> None:
         """Store what the view has returned, unless it has finished the key itself."""
-        if self.is_finished:
-            await self.db.let_go()
-            await self._confirm()
+        await self._commit_own_finish()
         if not self.is_finished:
             answer = result if isinstance(result, Answer) else await self._to_answer(result)
             if self._finish_failure and answer.status < 400:

@@ -12,6 +12,7 @@ from .. import _calls
 from .._calls import Call, Claim
 from .._database import Database
 from .._errors import InvalidInput, LeaseLost, TransactionError, sqlstate
+from .._http.watch import is_unavailable
 from .progress import Progress, as_stored, from_json, step_key, to_json
 from .renewal import Renewal
 from .terms import Terms, require_text
@@ -43,6 +44,8 @@ class Holder:
         # What the application may have caught, and what must still keep the key from finishing.
         self._step_failures: dict[str, Exception] = {}
         self._finish_failure: Exception | None = None
+        # The error of a commit that may have saved progress of which this attempt does not know.
+        self._doubt: Exception | None = None
 
     def first_checkpoint(self) -> Call | None:
         """Stores what `complete_abandoned` needs. It must commit together with the claim."""
@@ -62,12 +65,17 @@ class Holder:
 
     async def save(self, value: object) -> None:
         await self._require_open()
+        self._require_no_doubt()
         self.db.require_committable()
         text = to_json(value)
         progress = self.progress if text is None else replace(self.progress, checkpoint=text)
         self._withdrawn = None
         await self._record(self._checkpoint(None if text is None else progress))
-        await self.db.let_go()
+        try:
+            await self.db.let_go()
+        except Exception as error:
+            self._note_failed_commit(error)
+            raise
         self.progress = progress
         self._is_unconfirmed |= self.db.in_transaction()
 
@@ -78,6 +86,7 @@ class Holder:
         if not name:
             raise InvalidInput("A step's name must not be empty.")
         self._require_no_step()
+        self._require_no_doubt()
         self._running_step = name
         try:
             await self._confirm()
@@ -97,6 +106,7 @@ class Holder:
     async def finish(self, result: object) -> None:
         self._require_no_step()
         await self._require_open()
+        self._require_no_doubt()
         for failure in self._step_failures.values():
             raise failure
         call = self._finish_call(result)
@@ -110,9 +120,7 @@ class Holder:
 
     async def end(self, result: object = None) -> None:
         """The application's code has returned. Finish the key if it has not."""
-        if self.is_finished:
-            await self.db.let_go()
-            await self._confirm()
+        await self._commit_own_finish()
         if self._finish_failure:
             raise self._finish_failure
         if not self.is_finished:
@@ -195,18 +203,30 @@ class Holder:
 
     @asynccontextmanager
     async def _step_transaction(self, name: str) -> AsyncIterator[None]:
-        self._row_is_locked, in_writes = True, False
+        self._row_is_locked, in_writes, in_commit = True, False, False
         try:
             async with self.db.own_transaction():
                 in_writes = True
                 yield
-                in_writes = False
+                in_writes, in_commit = False, True
         except Exception as error:
+            if in_commit:
+                self._note_failed_commit(error)
             if not (in_writes or is_violation(error)):
                 self._step_failures[name] = error
             raise
         finally:
             self._row_is_locked = False
+
+    def _note_failed_commit(self, error: Exception) -> None:
+        # Only the server's own refusal proves that nothing was committed.
+        if not sqlstate(error) or is_unavailable(error):
+            self._doubt = error
+
+    def _require_no_doubt(self) -> None:
+        """Another checkpoint could erase a step, whose writes a retry would then repeat."""
+        if self._doubt:
+            raise self._doubt
 
     @contextmanager
     def _noting_failure(self, name: str) -> Iterator[None]:
@@ -215,6 +235,14 @@ class Holder:
         except Exception as error:
             self._step_failures[name] = error
             raise
+
+    async def _commit_own_finish(self) -> None:
+        """Commit the finish that the application has called, if any, and learn if it stands."""
+        if self.is_finished and await self.db.may_have_lost_finish():
+            await self._confirm()
+        if self.is_finished:
+            await self.db.let_go()
+            await self._confirm()
 
     async def _finish_and_commit(self, result: object) -> None:
         await self.finish(result)
@@ -270,7 +298,9 @@ class Holder:
             self._renewal.start(self.db.is_async)
 
     async def _renew(self) -> None:
-        if not (self._row_is_locked or self.is_finished):
+        # A finish cannot write a row that has changed since its transaction's snapshot.
+        has_snapshot = not self.claim.isolation.startswith("read ") and self.db.in_transaction()
+        if not (self._row_is_locked or self.is_finished or has_snapshot):
             # Waiting for the owner's own transaction would keep a second connection from the pool.
             impatient = not self.db.renews_on_own_connection
             await self.db.renew(_calls.as_role(self._checkpoint(None), self.claim.role, impatient))

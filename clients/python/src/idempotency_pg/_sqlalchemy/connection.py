@@ -23,6 +23,12 @@ OWN = "idempotency_pg"
 _IDLE, _IN_TRANSACTION = 0, 2
 
 
+class ConnectionLost(Exception):
+    """Not every driver's error for this has a code."""
+
+    sqlstate = "08006"
+
+
 def execute(connection: Connection, sql: str, values: tuple[object, ...] = ()) -> Row:
     marked: dict[str, Any] = {OWN: True}
     try:

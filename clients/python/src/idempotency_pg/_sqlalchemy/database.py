@@ -19,9 +19,9 @@ from .. import _calls
 from .._calls import Call, Row
 from .._database import Database, Observer, Undo, refuse_end_of_transaction
 from .._errors import TransactionError
-from .connection import OWN, fetch, has_written, is_aborted
+from .connection import OWN, ConnectionLost, fetch, has_written, is_aborted
 from .held import HeldSession, commit_checks
-from .sessions import bind_for_key, connections_of, join
+from .sessions import bind_for_key, connections_of, flush_before_commit, join
 
 T = TypeVar("T")
 
@@ -95,7 +95,7 @@ class SessionDatabase(Database):
     async def own_transaction(self) -> AsyncIterator[None]:
         await self.require_no_transaction()
         try:
-            await self.run(self._join)
+            await self.run(self.join)
             root = self.session.get_transaction()
             yield
             if self.session.get_transaction() is not root:
@@ -127,6 +127,9 @@ class SessionDatabase(Database):
 
     async def has_failed(self) -> bool:
         return await self.run(self._has_failed)
+
+    async def may_have_lost_finish(self) -> bool:
+        return not (self._finish_stands() or await self.has_failed())
 
     async def let_go(self) -> None:
         # A lease begins only where no block of the application's has the transaction.
@@ -183,12 +186,12 @@ class SessionDatabase(Database):
         if not self.session.in_transaction():
             self._begun_here = type(self.session).begin(self.session)
 
-    def _join(self) -> Connection:
+    def join(self) -> Connection:
         self._begin()
         return join(self.session)
 
     def _fetch(self, call: Call) -> Row:
-        connection = self._join()
+        connection = self.join()
         with _calls.job_errors():
             return fetch(connection, call)
 
@@ -198,10 +201,10 @@ class SessionDatabase(Database):
         if self._is_undone() or (self._held and self._held.has_failed()):
             raise TransactionError(_UNDONE)
         self._promised = None
-        self.session.flush()
+        flush_before_commit(self.session)
         self._fetch(call)
         self._refuse_other_binds()
-        self._recorded = self.session.get_transaction()
+        self._recorded = self.session.get_nested_transaction() or self.session.get_transaction()
 
     def _refuse_other_binds(self) -> None:
         root = self.session.get_transaction()
@@ -294,11 +297,11 @@ class SessionDatabase(Database):
             return
         if self._is_undone():
             raise TransactionError(_UNDONE)
-        session.flush()
+        flush_before_commit(session)
         self._promised = session.get_transaction()
 
     def _finish_stands(self) -> bool:
-        return self._has_committed_finish or self._recorded is self.session.get_transaction()
+        return self._has_committed_finish or bool(self._recorded and self._recorded.is_active)
 
     def _begin_savepoint(self, nested: bool = False) -> SessionTransaction:
         self._begin()
@@ -332,7 +335,15 @@ def _before_statement(_cursor: object, sql: str, *rest: DefaultExecutionContext)
 def _after_error(context: ExceptionContext) -> None:
     db = _observed.get()
     if db and db.observer and context.engine is db._bind.engine:
-        db.observer.on_error(context.original_exception)
+        error = context.original_exception
+        db.observer.on_error(ConnectionLost(str(error)) if context.is_disconnect else error)
+
+
+@event.listens_for(Session, "after_commit")
+def _after_commit(session: Session) -> None:
+    db, savepoint = _observed.get(), session.get_nested_transaction()
+    if db and savepoint and db._recorded is savepoint:
+        db._recorded = savepoint.parent
 
 
 def _before_commit(connection: Connection) -> None:

@@ -19,7 +19,7 @@ from .._http.options import Options
 from .._http.strays import Strays
 from .._http.watch import Watch
 from .connection import fetch_quickly, has_written, is_aborted, is_idle, require_isolation
-from .sessions import bind_for_key, commit_hooks, connections_of, join
+from .sessions import bind_for_key, commit_hooks, connections_of, flush_before_commit, join
 
 
 class Current:
@@ -121,7 +121,7 @@ class HeldSession:
 
     def flush(self) -> None:
         if self.needs_flush() and not self.has_failed() and not self.watch.ended:
-            self.session.flush()
+            flush_before_commit(self.session)
 
     def is_undone(self) -> bool:
         """Whether the session has rolled back or closed the key's transaction."""
@@ -203,7 +203,7 @@ class HeldSession:
                 "session.commit() was called after a rollback, which had undone all the guarded"
                 " work. To go on after an error, put the statement in session.begin_nested()."
             ) from self.watch.first_error
-        self.session.flush()
+        flush_before_commit(self.session)
         self.asked_to_commit = True
         if self.session.expire_on_commit:
             self.session.expire_all()

@@ -12,15 +12,9 @@ from sqlalchemy.orm import Session, SessionTransaction
 
 from .._http.standby import is_standby
 from .._http.statements import find_write
-from .connection import OWN, execute, is_idle
+from .connection import OWN, ConnectionLost, execute, is_idle
 from .held import HeldSession, currents
 from .sessions import connections_of, isolate_early
-
-
-class _ConnectionLost(Exception):
-    """Not every driver's error for this has a code."""
-
-    sqlstate = "08006"
 
 
 @event.listens_for(Engine, "do_execute")
@@ -68,7 +62,7 @@ def _after_error(context: ExceptionContext) -> None:
         if held:
             held.watch.on_error(error)
             if context.is_disconnect:
-                held.watch.transient_error = _ConnectionLost(str(error))
+                held.watch.transient_error = ConnectionLost(str(error))
 
 
 # It comes first, because the level cannot be set after a query of the application's own hook.

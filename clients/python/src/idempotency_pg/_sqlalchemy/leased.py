@@ -22,6 +22,8 @@ from .._lease.lease import lend
 from .._lease.waiting import Patience
 from .database import SessionDatabase
 from .held import HeldSession
+from .sessions import flush_before_commit
+from .settings import require_settings, settings_of
 from .view import GuardedView
 
 T = TypeVar("T")
@@ -47,13 +49,15 @@ class LeasedView(GuardedView):
         db.require_implicit()
         patience = Patience(self.options.wait)
         options = replace(self.options, wait=patience.wait)
+        settings: set[str] = set()
         while True:
             held = HeldSession(session, options)
+            settings |= settings_of(held.connection)
             try:
                 self.guard = guard = Guard(held, options, key, scope, arguments)
                 replay = guard.begin()
                 if replay is None:
-                    self._take_over(guard, held)
+                    self._take_over(guard, held, settings)
                 return replay
             except Problem:
                 # The pause commits what the dependencies wrote, which the view may yet need.
@@ -62,11 +66,14 @@ class LeasedView(GuardedView):
             finally:
                 held.rollback()
 
-    def _take_over(self, guard: Guard, held: HeldSession) -> None:
+    def _take_over(self, guard: Guard, held: HeldSession, settings: set[str]) -> None:
         route = LeasedRoute.after(guard, self._db, self._to_answer, self.strays)
         with self._db.keeping_objects():
             held.commit(route.first_checkpoint())
         self._route = route
+        if settings:
+            require_settings(self._db.join(), settings)
+            self._wait_for(self._db.let_go())
         route.start(renew=True)
         self._observing.enter_context(self._db.observed(route))
 
@@ -78,7 +85,7 @@ class LeasedView(GuardedView):
         return self._db.session.is_active and self._db.needs_flush()
 
     def flush(self) -> None:
-        self._db.session.flush()
+        flush_before_commit(self._db.session)
 
     def may_answer_with(self, error: Exception) -> bool:
         if isinstance(error, IdempotencyError | SQLAlchemyError) or sqlstate(error):

@@ -1,6 +1,8 @@
 """The kinds of session, and the connections that one holds."""
 
+import logging
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import sqlalchemy
@@ -15,6 +17,8 @@ from .connection import isolate, require_transactions
 if TYPE_CHECKING:
     # This module needs greenlet, which a synchronous application may lack.
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
+
+logger = logging.getLogger("idempotency_pg")
 
 AnySession: TypeAlias = "Session | scoped_session[Any] | AsyncSession | async_scoped_session[Any]"
 
@@ -85,8 +89,25 @@ def commit_hooks(session: Session, connection: Connection) -> list[object]:
     return [*session.dispatch.before_commit, *connection.dispatch.commit]
 
 
+def flush_before_commit(session: Session) -> None:
+    """Flush where the application would have committed. Its hooks run only at the real commit."""
+    for hook in session.dispatch.before_commit:
+        if session.new or session.deleted or session.dirty:
+            _warn_of_hook(getattr(hook, "__qualname__", type(hook).__qualname__))
+    session.flush()
+
+
+@cache
+def _warn_of_hook(name: str) -> None:
+    logger.warning(
+        "The before_commit hook %s runs after the guard has flushed the session. If it reads"
+        " session.new, dirty or deleted, it misses those rows. Read them in before_flush.",
+        name,
+    )
+
+
 def _check_private_members() -> None:
-    """The two functions above have no public form, so a change in them is caught at start-up."""
+    """The members used above have no public form, so a change in them is caught at start-up."""
     try:
         with Session() as session:
             connections_of(session.begin())

@@ -48,6 +48,6 @@ class JobDatabase(_database.Database):
 
     def in_transaction(self) -> bool:
         connection = self._connection
-        # Asking a closed connection would open it.
-        is_manual = connection.connection is not None and not connection.get_autocommit()
+        # get_autocommit() would open a closed connection, even from the renewal's thread.
+        is_manual = connection.connection is not None and not connection.autocommit
         return bool(connection.in_atomic_block or is_manual)

@@ -88,7 +88,27 @@ class ViewDatabase(JobDatabase):
                     each.execute_wrapper(on_own if each is connection else on_other)
                 )
             stack.enter_context(self._checking_commits(observer))
+            stack.enter_context(self._watching_connects(observer))
             yield
+
+    @contextmanager
+    def _watching_connects(self, observer: Observer) -> Iterator[None]:
+        """After a step, a pool may have no connection to give, and no execute wrapper hears it."""
+        connection = self._connection
+        real_connect = connection.connect
+
+        def connect() -> None:
+            try:
+                real_connect()
+            except Exception as error:
+                observer.on_error(error)
+                raise
+
+        connection.connect = connect
+        try:
+            yield
+        finally:
+            del connection.connect
 
     @contextmanager
     def _checking_commits(self, observer: Observer) -> Iterator[None]:
