@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { describe, it } from "node:test";
 import { fileURLToPath } from "node:url";
+import { install } from "idempotency-pg";
 import { guard } from "idempotency-pg/fetch";
 import pg from "pg";
 import { fingerprint } from "../src/http/short-way.ts";
@@ -36,14 +37,14 @@ describe("the short way", () => {
   const stored = (json: string) => storedRequest("POST", "/é?a", "application/json", Buffer.from(json));
 
   /** Answers whether the claim had written a row. */
-  const route = guard(async (tx: pg.ClientBase) => {
+  const routeOn = (pool: pg.Pool) => guard(async (tx: pg.ClientBase) => {
     const { rows } = await tx.query<object>("SELECT pg_current_xact_id_if_assigned() IS NOT NULL AS wrote");
     return Response.json(rows[0]);
-  }, { pool: db.pool, scope: () => "s", maxBody: "1mb" });
+  }, { pool, scope: () => "s", maxBody: "1mb" });
 
-  async function post(key: string, body: string): Promise<string> {
+  async function post(key: string, body: string, pool = db.pool): Promise<string> {
     const headers = { "Idempotency-Key": key, "Content-Type": "application/json" };
-    const response = await route(new Request("http://localhost/", { method: "POST", headers, body }));
+    const response = await routeOn(pool)(new Request("http://localhost/", { method: "POST", headers, body }));
     if (!response.ok) return String(response.status);
     if (response.headers.has("Idempotent-Replayed")) return "replay";
     return ((await response.json()) as { wrote: boolean }).wrote ? "general" : "short";
@@ -73,6 +74,17 @@ describe("the short way", () => {
   it("shares its keys with the general functions", async () => {
     assert.deepEqual([await post("a", "10e400"), await post("a", "1e401"), await post("a", "2e401")], ["short", "replay", "422"]);
     assert.deepEqual([await post("b", "1e401"), await post("b", "10e400"), await post("b", "20e400")], ["general", "replay", "422"]);
+  });
+
+  it("is not taken in a legacy encoding, which refuses some characters", async (t) => {
+    const superuser = new pg.Client();
+    await superuser.connect();
+    await superuser.query(`CREATE DATABASE ${db.name}_latin OWNER ${db.name} ENCODING LATIN1 TEMPLATE template0`);
+    await superuser.end();
+    const pool = new pg.Pool({ ...db.address, database: `${db.name}_latin` });
+    t.after(() => pool.end());
+    await install(pool);
+    assert.equal(await post("a", '"é"', pool), "general");
   });
 
   it("goes on when the database moves to the C edition", async () => {
