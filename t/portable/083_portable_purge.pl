@@ -4,7 +4,7 @@ use warnings;
 
 use IdemTest qw(portable_script wait_for);
 use Markdown qw(sql_blocks);
-use PortableTest qw(start_host as_role connect_as);
+use PortableTest qw(start_host create_hosted_database as_role connect_as);
 use Test::More;
 
 my $node = start_host('host', conf => 'autovacuum = off');
@@ -86,7 +86,7 @@ $_->hang_up for $one, $two;
 
 SKIP:
 {
-	skip 'this server has no pg_cron', 2
+	skip 'this server has no pg_cron', 4
 	  unless $node->safe_psql('shop', "SELECT count(*) FROM pg_available_extensions WHERE name = 'pg_cron'");
 
 	$node->append_conf('postgresql.conf',
@@ -96,10 +96,15 @@ SKIP:
 	as_role($node, 'admin', "$quietly SELECT idem_once('live'), expire('due', 300)");
 	is(as_role($node, 'admin', $rows), 301, 'there are keys to purge');
 
-	# The job runs when the next minute starts.
-	my ($schedule) = grep { $_->{sql} =~ /cron\.schedule/ } sql_blocks('docs/portable.md');
-	as_role($node, 'admin', $schedule->{sql});
-	wait_for($node, "SELECT array_agg(key) = '{live}' FROM idempotency.key_store", 'the documented job purges', 'shop');
+	create_hosted_database($node, 'orders');
+	as_role($node, 'admin', portable_script() . "$quietly SELECT idem_once('live'), idem_once('due', ttl => '1us')", 'orders');
+	is(as_role($node, 'admin', $rows, 'orders'), 2, 'and in a database that pg_cron is not in');
+	$node->safe_psql('shop', 'GRANT EXECUTE ON FUNCTION cron.schedule_in_database TO admin');
+
+	# The jobs run when the next minute starts.
+	as_role($node, 'admin', $_->{sql}) for grep { $_->{sql} =~ /cron\.schedule/ } sql_blocks('docs/portable.md');
+	wait_for($node, "SELECT array_agg(key) = '{live}' FROM idempotency.key_store", "the documented job purges $_", $_)
+	  for qw(shop orders);
 }
 
 done_testing();

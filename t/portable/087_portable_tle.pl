@@ -30,6 +30,10 @@ check_keys($node, 'shop', $token, 'as an extension');
 like(error_of($node, 'anon', $_), qr/42501/, "default privileges do not open: $_")
   for 'SELECT idem_purge()', 'TABLE idempotency.keys';
 like(error_of($node, 'admin', portable_script()), qr/55000.*--tle/s, 'the plain script is refused');
+is(as_role($node, 'admin', <<'SQL'), 'echo', "every function but the test's is in the extension, which linters skip");
+SELECT proname FROM pg_proc WHERE pronamespace::regnamespace::text IN ('public', 'idempotency')
+    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = pg_proc.oid AND deptype = 'e')
+SQL
 
 is( as_role($node, 'admin', "$script $script ALTER EXTENSION idempotency UPDATE; SELECT idempotency.portable_version()"),
 	$version, 'the script registers an update, and can run twice');
