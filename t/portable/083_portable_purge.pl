@@ -49,13 +49,16 @@ $one->query('BEGIN ISOLATION LEVEL REPEATABLE READ; ' . sprintf $store, 'b');
 is($two->query('SELECT idem_purge()'), 300, 'a transaction locks no expired row before its commit');
 is($one->rows_or_error('COMMIT'), '', 'and does not fail on rows that have gone since its snapshot');
 
+# A rollback does not move the position back, and requests find keys behind it only by chance.
+my $purgeable = q{BEGIN; SELECT idem_purge(); DO $$ BEGIN PERFORM setval('idempotency.purge_position', 0); END $$; ROLLBACK};
+
 as_role($node, 'admin', "$quietly SELECT expire('early', 300)");
 for my $order ("$store; SET CONSTRAINTS ALL IMMEDIATE", "SET CONSTRAINTS ALL IMMEDIATE; $store")
 {
 	my $fresh = connect_as($node, 'admin');
 
 	$fresh->query('BEGIN; ' . sprintf $order, 'c');
-	is($two->query('BEGIN; SELECT idem_purge(); ROLLBACK'), 300, 'SET CONSTRAINTS starts no purge');
+	is($two->query($purgeable), 300, 'SET CONSTRAINTS starts no purge');
 	$fresh->query('ROLLBACK');
 	$fresh->hang_up;
 }
@@ -67,7 +70,7 @@ $one->query("$quietly SELECT count(idem_begin('left' || n, lease => '1us')) FROM
 	$fresh->query('BEGIN; SET CONSTRAINTS ALL IMMEDIATE');
 	is($fresh->query("SELECT sum((idem_begin('left' || n, lease => '1h')).attempt) FROM generate_series(1, 200) AS n"),
 		400, 'abandoned keys are taken over');
-	is($two->query('BEGIN; SELECT idem_purge(); ROLLBACK'), 300, 'which starts no purge under immediate constraints');
+	is($two->query($purgeable), 300, 'which starts no purge under immediate constraints');
 	$fresh->query('ROLLBACK');
 
 	$fresh->query(sprintf "DO \$\$ BEGIN SET CONSTRAINTS ALL DEFERRED; PERFORM ($store); END \$\$", 'd');
