@@ -11,7 +11,7 @@ import { pgPool } from "./support/drivers.ts";
 for (const edition of editions) describe(`the ${edition} edition`, () => {
   const db = testDatabase(edition);
 
-  it("stores each vector's fingerprint, and the response as docs/http.md has it", async (t) => {
+  it("stores each vector's fingerprint, and the response as docs/format.md has it", async (t) => {
     const headers = [["Set-Cookie", "b=1"], ["Content-Length", "0"], ["Location", "/café"], ["Set-Cookie", "a=2"], ["Date", "then"]];
     const server = await listen(express().use(guard(() => new Response(null, { headers }), { pool: db.pool, scope: () => "", otherConnections: "allow" })));
     const superuser = pgPool({ database: db.name });

@@ -101,7 +101,7 @@ describe("the service", () => {
     "the loss of its connections": [13, async (pending) => {
       await db.pool.query(`SELECT pg_terminate_backend(pid, 180000) FROM pg_stat_activity
                            WHERE usename = 'payments_service' AND datname = current_database()`);
-      assertProblem(await pending, 500, /^The request failed\. Retry it with the same key\.$/);
+      assertProblem(await pending, 503, /^The database is unavailable\. Retry the request with the same key\.$/);
     }],
   };
   for (const [what, [amount, interrupt]] of Object.entries(interruptions)) {

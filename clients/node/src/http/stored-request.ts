@@ -1,5 +1,5 @@
 // Turns a request into the arguments of idem_begin. Stored keys depend on every byte that this
-// file makes: docs/http.md describes the format, and clients/suite/vectors.json pins it.
+// file makes: docs/format.md describes the format, and clients/suite/vectors.json pins it.
 import { buffer } from "node:stream/consumers";
 import { MIMEType, TextDecoder } from "node:util";
 import { messageOf } from "../errors.ts";
