@@ -99,6 +99,7 @@ def django_app(driver):
         pool["max_size"] = 5
 
     from django.core.wsgi import get_wsgi_application
+    from django.db import connection
     from django.db.transaction import atomic
     from django.http import JsonResponse
     from django.urls import path
@@ -117,9 +118,9 @@ def django_app(driver):
     provider = httpx.Client(**CLIENT)
 
     def order(lease):
-        return run_now(
-            place_order(lease, provider=provider, write=write, respond=respond, atomic=atomic)
-        )
+        # Django keeps a connection until the response, but the suite parks requests before that.
+        tools = {"write": write, "respond": respond, "atomic": atomic, "commit": connection.close}
+        return run_now(place_order(lease, provider=provider, **tools))
 
     guard = partial(idempotent, scope=lambda request: request.headers["X-User"])
     plain = guard()(lambda request: respond({"id": write(json.loads(request.body)["mark"])}, 201))
