@@ -11,13 +11,15 @@
 
 CREATE OR REPLACE FUNCTION idempotency.short_cursor() RETURNS text
 LANGUAGE sql IMMUTABLE
-RETURN 'DECLARE idempotency_short NO SCROLL CURSOR WITH HOLD FOR SELECT idempotency.refuse_short_claim($1, $2)';
+RETURN 'DECLARE idempotency_short NO SCROLL CURSOR WITH HOLD FOR SELECT idempotency.refuse_short_claim($1)';
 
 -- The server checks the right to execute this when the cursor is declared, but runs it as whoever commits.
-CREATE OR REPLACE FUNCTION idempotency.refuse_short_claim(key text, scope text) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency.refuse_short_claim(claim text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idempotency.refuse_open_claim(key, scope);
+    RAISE 'cannot commit with an idempotency key that is begun but not finished'
+        USING ERRCODE = 'ID004', DETAIL = idempotency.name_key((claim::text[])[1], (claim::text[])[2]),
+              COLUMN = claim;
 END $$;
 
 -- The key, the scope, the fingerprint and the ttl, or NULL.
@@ -58,10 +60,10 @@ BEGIN
         ELSIF idempotency.try_first_lock(idempotency.key_hash(key, scope)) THEN
             -- The lock's last holder may have committed since the first look.
             PERFORM FROM idempotency.key_store AS s WHERE s.key = key AND s.scope = scope;
-            IF NOT FOUND AND set_config('idempotency_state.short_claim',
-                                        ARRAY[key, scope, fingerprint::text, ttl_microseconds::text]::text,
-                                        true) IS NOT NULL THEN
-                EXECUTE idempotency.short_cursor() USING key, scope;
+            IF NOT FOUND THEN
+                EXECUTE idempotency.short_cursor()
+                USING set_config('idempotency_state.short_claim',
+                                 ARRAY[key, scope, fingerprint::text, ttl_microseconds::text]::text, true);
                 result := '(new,,,,,1,,,)';
                 RETURN;
             END IF;
@@ -89,19 +91,19 @@ BEGIN
 END $$;
 
 -- A transaction may close its own claim under any role, but any role can write the setting. Only the
--- installer can have declared the cursor, whose error names the key.
-CREATE OR REPLACE FUNCTION idempotency.has_short_cursor(key text, scope text) RETURNS boolean
+-- installer can have declared the cursor, whose error repeats the setting as it was.
+CREATE OR REPLACE FUNCTION idempotency.has_short_cursor() RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     watch refcursor := 'idempotency_short';
-    detail text;
+    claim text;
 BEGIN
     PERFORM FROM pg_cursors WHERE name = watch::text AND statement = idempotency.short_cursor();
     IF FOUND THEN MOVE watch; END IF;
     RETURN false;
 EXCEPTION WHEN SQLSTATE 'ID004' THEN
-    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
-    RETURN detail = idempotency.name_key(key, scope);
+    GET STACKED DIAGNOSTICS claim = COLUMN_NAME;
+    RETURN claim = current_setting('idempotency_state.short_claim');
 END $$;
 
 -- The work of idem_finish, if the short claim is on this key. Returns the expiry, and otherwise NULL.
@@ -122,7 +124,7 @@ BEGIN
         purges := purges OR idempotency.json_size(response) + coalesce(length(response_body), 0) >= 65536;
     END IF;
     IF idempotency.is_plainly_allowed(caller) IS NOT TRUE THEN
-        IF NOT idempotency.has_short_cursor(key, scope) THEN PERFORM idempotency.check_rights(caller); END IF;
+        IF NOT idempotency.has_short_cursor() THEN PERFORM idempotency.check_rights(caller); END IF;
     END IF;
 
     expiry := idempotency.time_after(moment, claim[4]::bigint);

@@ -48,6 +48,7 @@ answers($one, [ short('{"b", \\ NULL}'), finish('{"b", \\ NULL}') ], 'new new', 
 answers($one, [ short('b'), 'SET LOCAL ROLE tenant', finish('b'), 'COMMIT' ], 'new new', 'any role can finish it');
 my $forge = q{SELECT FROM set_config('idempotency_state.short_claim', '{forged,"",x,1000000000}', true)};
 answers($one, [ short('c'), 'SET LOCAL ROLE tenant', $forge, finish('forged') ], 'new 42501', 'but no other key');
+answers($one, [ short('forged'), 'SET LOCAL ROLE tenant', $forge, finish('forged') ], 'new 42501', 'and on no other terms');
 answers($anon, [ $forge, finish('forged') ], '42501', 'the setting alone gives no right');
 answers($_, [ short('c') ], '42501', 'a role without the grant cannot begin') for $anon, $reader;
 
