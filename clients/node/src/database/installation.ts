@@ -8,6 +8,8 @@ export interface Installation {
   /** The setting "role" of the pool's connections, before any guarded work changes it. */
   role: string;
   hasShortWay: boolean;
+  /** The texts of our statements with the schema, by those without. */
+  texts: Map<string, string>;
 }
 
 /** Its schema is null if the database has neither edition. */
@@ -23,7 +25,10 @@ export const FIND_INSTALLATION = plain(`SELECT pg_catalog.current_setting('role'
 const CALL = /(?<![.\w])idem_\w+\(/g;
 
 export function qualified(statement: Statement, installation: Installation | undefined): Statement {
-  return installation ? { ...statement, text: statement.text.replace(CALL, (call) => `${installation.schema}.${call}`) } : statement;
+  if (!installation) return statement;
+  const { schema, texts } = installation;
+  if (!texts.has(statement.text)) texts.set(statement.text, statement.text.replace(CALL, (call) => `${schema}.${call}`));
+  return { text: texts.get(statement.text)!, values: statement.values, wait: statement.wait };
 }
 
 /** Its row has the role that was in force. The subquery is what orders the two calls. */

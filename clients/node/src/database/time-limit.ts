@@ -11,12 +11,14 @@ const UNITS_MS: [RegExp, number][] = [
 export function within<T>(timeoutMs: number, promise: Promise<T>, onTimeout: () => Error): Promise<T> {
   return new Promise((resolve, reject) => {
     const timer = setTimeout(() => reject(onTimeout()), Math.min(timeoutMs, LONGEST_TIMER_MS));
-    void promise.then(resolve, reject).finally(() => clearTimeout(timer));
+    const stop = (): void => clearTimeout(timer);
+    promise.then((value) => (stop(), resolve(value)), (error: Error) => (stop(), reject(error)));
   });
 }
 
 /** At least the length of a PostgreSQL interval. One in days, or in a rarer spelling, counts as endless. */
-export function atLeastMs(interval = ""): number {
+export function atLeastMs(interval?: string): number {
+  if (interval === undefined) return 0;
   let total = 0;
   const rest = interval.toLowerCase().replace(/(\d*\.?\d+) *([a-z]*)/g, (_all, amount: string, unit: string) => {
     total += Number(amount) * (UNITS_MS.find(([spellings]) => spellings.test(unit))?.[1] ?? Infinity);

@@ -32,7 +32,7 @@ export function transact<Db, T>(
     checkTransactionSettings(options);
     if (!installations.has(database)) {
       const { schema, role, short } = (await borrow(database, options, (lookup) => lookup.alone(FIND_INSTALLATION)))!;
-      if (schema) installations.set(database, { schema, role: role!, hasShortWay: Boolean(short) });
+      if (schema) installations.set(database, { schema, role: role!, hasShortWay: Boolean(short), texts: new Map() });
     }
     return borrow(database, options, body);
   });

@@ -43,17 +43,16 @@ export function pgConnection(client: pg.ClientBase, release: (broken: boolean) =
   // Without a listener, a lost connection would end the process.
   client.on("error", onError);
   watchClient(client);
-  return {
-    ...sqlControl((statements) => send(client, statements, !borrowed && sent++ === 0)),
+  return Object.assign(sqlControl((statements) => send(client, statements, !borrowed && sent++ === 0)), {
     client,
     closable: true,
     borrowed,
-    expose: (gate) => gatedClient(client, gate),
-    release(broken) {
+    expose: (gate: Gate) => gatedClient(client, gate),
+    release(broken: boolean) {
       if (!broken && !lost) client.off("error", onError);
       release(broken || lost);
     },
-  };
+  });
 }
 
 function gatedClient(client: pg.ClientBase, gate: Gate): pg.ClientBase {

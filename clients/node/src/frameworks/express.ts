@@ -2,7 +2,7 @@ import type express from "express";
 import type pg from "pg";
 import { problemAnswer } from "../http/answer.ts";
 import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
-import { HeldExpressResponse, sendOnExpress } from "../http/express-response.ts";
+import { HeldExpressResponse, sendOnExpress, toDictionary } from "../http/express-response.ts";
 import { mute } from "../http/held-response.ts";
 import { keepFor } from "../http/kept-body.ts";
 import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
@@ -62,6 +62,8 @@ guard.leased = <Db = pg.ClientBase>(handler: Handler<RouteLease<Db>>, options: O
 function route<Subject, Db>(core: Guard<Subject>, handler: Handler<Subject>, options: Options<Db>): express.RequestHandler {
   keepFor(core);
   return (req, res, next) => {
+    toDictionary(req);
+    toDictionary(res);
     let held: HeldExpressResponse | undefined;
     core.answer({
       method: req.method,

@@ -41,6 +41,21 @@ export class HeldExpressResponse extends HeldResponse {
   }
 }
 
+const FIRST = Symbol();
+const LAST = Symbol();
+
+/**
+ * Express changes the prototype of each request and response. V8 then makes a new hidden class for
+ * every member that is added, and none of its caches hits. Deleting a member that is not the last
+ * turns the object into a dictionary, which is much faster to patch.
+ */
+export function toDictionary(object: object): void {
+  const members = object as Record<symbol, unknown>;
+  members[FIRST] = members[LAST] = true;
+  delete members[FIRST];
+  delete members[LAST];
+}
+
 export function sendOnExpress(res: express.Response, outcome: Outcome): void {
   setHeaders(res, outcome);
   // Node sends no length once a handler's own has been removed.

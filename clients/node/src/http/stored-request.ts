@@ -17,6 +17,8 @@ export interface StoredRequest {
 
 const MEDIA_TYPE = /^[a-z\d][\w!#$&^-]{0,126}\/[a-z\d][\w!#$&^.+-]{0,126}$/;
 
+const UTF8 = new TextDecoder("utf-8", { fatal: true });
+
 export function mediaTypeOf(contentType: string): string | false {
   const type = contentType.split(";", 1)[0]!.trim().toLowerCase();
   return MEDIA_TYPE.test(type) && type;
@@ -56,9 +58,9 @@ function sortedFields(text: string): string[] {
 export function readJson(contentType: string, body: Buffer): { text: string; json: unknown } {
   try {
     const charset = contentType.includes(";") ? new MIMEType(contentType).params.get("charset") : null;
-    const decoder = new TextDecoder(charset ?? "utf-8", { fatal: true });
+    const decoder = charset === null ? UTF8 : new TextDecoder(charset, { fatal: true });
     // Unless they stream, some versions of Node.js decode windows-1252 wrongly.
-    const text = decoder.decode(body, { stream: decoder.encoding !== "utf-8" }) + decoder.decode();
+    const text = decoder.encoding === "utf-8" ? decoder.decode(body) : decoder.decode(body, { stream: true }) + decoder.decode();
     return { text, json: JSON.parse(text) };
   } catch (error) {
     if (error instanceof RangeError) throw refusal("body-unsupported", "The body's charset is not supported.");
@@ -71,6 +73,7 @@ export function readJson(contentType: string, body: Buffer): { text: string; jso
  * time, because jsonb refuses \u0000 and unpaired surrogates.
  */
 function forJsonb(text: string): string {
+  if (!text.includes("\\")) return text.replace(/"([^"]*)"/g, '"\\"$1\\""');
   const strings = /"[^"\\]*(?:\\.[^"\\]*)*"/g;
   return text.replace(strings, (string) => JSON.stringify(JSON.stringify(JSON.parse(string))));
 }
