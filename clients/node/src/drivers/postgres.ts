@@ -37,10 +37,13 @@ function prepared(sql: Pick<Sql, "unsafe">, { text, values }: Statement): postgr
 
 async function reserve(pool: postgres.Sql): Promise<Connection<Sql>> {
   const reserved = await pool.reserve();
-  return {
-    // A batch ends with one Sync, so that the server answers in one packet.
-    ...sqlControl(async (statements) => (await reserved.batch(statements.map((statement) => prepared(reserved, statement)))).flat()[0]),
-    expose(gate) {
+  // A batch ends with one Sync, so that the server answers in one packet.
+  const control = sqlControl(async (statements) => {
+    const results = await reserved.batch(statements.map((statement) => prepared(reserved, statement)));
+    return results.find((rows) => rows.length > 0)?.[0];
+  });
+  return Object.assign(control, {
+    expose(gate: Gate) {
       let savepoints = 0;
       const sql = gatedSql(reserved as unknown as Sql, gate, async (body) => {
         const name = `idempotency_${savepoints++}`;
@@ -58,7 +61,7 @@ async function reserve(pool: postgres.Sql): Promise<Connection<Sql>> {
       return sql;
     },
     release: () => reserved.release(),
-  };
+  });
 }
 
 async function throughBegin(pool: postgres.Sql): Promise<Connection<Sql>> {
