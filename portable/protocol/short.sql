@@ -14,6 +14,7 @@ LANGUAGE sql IMMUTABLE
 RETURN 'DECLARE idempotency_short NO SCROLL CURSOR WITH HOLD FOR SELECT idempotency.refuse_short_claim($1)';
 
 -- The server checks the right to execute this when the cursor is declared, but runs it as whoever commits.
+-- Unlike refuse_open_claim, it carries the claim for has_short_cursor, and does not advise a release.
 CREATE OR REPLACE FUNCTION idempotency.refuse_short_claim(claim text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

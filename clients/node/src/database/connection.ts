@@ -47,7 +47,7 @@ export function plain(text: string): Statement {
 
 /**
  * For a driver that lends us a connection. `send` takes statements of which at most one has rows,
- * and sends them in one round trip if it can.
+ * and sends them in one round trip if it can. Object.assign adds to the result faster than a spread.
  */
 export function sqlControl(send: (statements: Statement[]) => Promise<Row | undefined>): Control {
   return {

@@ -29,7 +29,7 @@ export function inTransaction<Db>(database: Database<Db>, settings: Settings): R
   function run(attempt: Attempt | undefined, work: (transaction: Transaction<Db>) => Promise<Answer>, mayGoShort = true): Promise<Outcome> {
     let beginsShort = false;
     return transact(database, options, async (transaction) => {
-      const claim = attempt && { ttl, wait, ...attempt };
+      const claim = attempt && { ...attempt, ttl, wait };
       const short = claim && mayGoShort && transaction.hasShortWay ? shortBegin(claim) : undefined;
       beginsShort = short !== undefined;
       const row = await claimed(transaction.begin(short ?? (claim && idemBegin(claim))));
@@ -38,7 +38,7 @@ export function inTransaction<Db>(database: Database<Db>, settings: Settings): R
       const answer = await work(transaction);
       if (!isFinal(answer)) return answer;
       const finished = await transaction.commit(attempt && idemFinish(attempt, JSON.stringify(answer.headers), answer));
-      return attempt ? { expiresAt: Number(finished!.expires), ...answer } : answer;
+      return attempt ? { ...answer, expiresAt: Number(finished!.expires) } : answer;
     }).catch((error) => {
       // The function is gone, since the database has moved to the C edition or to Citus.
       if (beginsShort && sqlstate(error) === "42883") return run(attempt, work, false);

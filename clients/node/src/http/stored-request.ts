@@ -73,6 +73,7 @@ export function readJson(contentType: string, body: Buffer): { text: string; jso
  * time, because jsonb refuses \u0000 and unpaired surrogates.
  */
 function forJsonb(text: string): string {
+  // Without an escape, the second encoding only adds the inner quotes.
   if (!text.includes("\\")) return text.replace(/"([^"]*)"/g, '"\\"$1\\""');
   const strings = /"[^"\\]*(?:\\.[^"\\]*)*"/g;
   return text.replace(strings, (string) => JSON.stringify(JSON.stringify(JSON.parse(string))));
