@@ -6,9 +6,10 @@
 -- stopped. A sequence holds it, because that is shared, takes no lock and has no old versions.
 CREATE SEQUENCE IF NOT EXISTS idempotency.purge_position MINVALUE 0;
 
--- Reads the position, or moves it. For a shard, each session has its own.
+-- Reads the position, or moves it. For a shard, each session has its own. A sequence has no index, and
+-- a scan that the caller has forbidden would cost enough to be compiled at each call.
 CREATE OR REPLACE FUNCTION idempotency.purge_position(key_table regclass, moved_to timestamptz = NULL)
-RETURNS timestamptz LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS timestamptz LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = on AS $$
 DECLARE
     memory text := 'idempotency_state.purge_position_' || key_table::oid;
     micros bigint := extract(epoch FROM moved_to) * 1000000;

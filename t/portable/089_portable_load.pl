@@ -67,6 +67,15 @@ $two->query('SELECT idem_purge()');
 cmp_ok(max(map { entries_read(purging_request()) } 1 .. 3), '<', 300, 'a new session passes no keys that were purged under an old snapshot');
 $one->query('COMMIT');
 
+# A scan that enable_seqscan forbids gets a vast cost, for which the server compiles it at each call.
+my $plans = '';
+$node->psql('shop', <<'SQL', stderr => \$plans, on_error_die => 1);
+LOAD 'auto_explain';
+SET auto_explain.log_min_duration = 0; SET auto_explain.log_nested_statements = on; SET auto_explain.log_level = notice;
+SELECT idem_purge();
+SQL
+ok($plans =~ /Scan on purge_position/ && $plans !~ /cost=\d{10}/, 'idem_purge has no plan that is worth compiling');
+
 start_with("CALL store_large('large', 40, 1000000)");
 $node->safe_psql('shop', 'CHECKPOINT');
 my $lsn = $node->lsn('insert');
