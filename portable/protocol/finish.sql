@@ -78,18 +78,34 @@ CREATE OR REPLACE FUNCTION idempotency.finish(
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 #variable_conflict use_variable
 DECLARE
+    claim text[] := idempotency.short_claim();
+    watch refcursor;
+    purges boolean;
     stored idempotency.key_store;
     moment timestamptz;
     expiry timestamptz;
     place tid;
 BEGIN
-    IF idempotency.is_set('idempotency_state.short_claim') AND token IS NULL THEN
-        expiry := idempotency.short_finish(caller, key, response, scope, response_status, response_body);
-        IF expiry IS NOT NULL THEN
-            result := ROW('new'::text, response, response_status, response_body, expiry, 1, NULL::uuid,
-                          NULL::timestamptz, NULL::jsonb);
-            RETURN;
+    -- The claim of short.sql. A function of its own would cost a tenth more.
+    IF claim[1] = key AND claim[2] = scope AND token IS NULL THEN
+        IF (idempotency.is_plainly_small(response, response_body) AND idempotency.is_plainly_allowed(caller)
+            AND NOT idempotency.has_purge_duty(key, scope)) IS NOT TRUE THEN
+            purges := idempotency.check_short_finish(caller, key, response, scope, response_body);
         END IF;
+        moment := clock_timestamp();
+        expiry := idempotency.time_after(moment, claim[4]::bigint);
+        INSERT INTO idempotency.key_store (created_at, expires_at, response_status, key, scope, fingerprint,
+                                           response, response_body, ttl_microseconds)
+        VALUES (moment, expiry, response_status, key, scope, claim[3]::bytea, response, response_body,
+                CASE WHEN purges THEN 0::bigint END);
+        watch := idempotency.end_short_claim();
+        BEGIN
+            CLOSE watch;
+        EXCEPTION WHEN invalid_cursor_name THEN NULL; -- the work has run CLOSE ALL
+        END;
+        result := ROW('new'::text, response, response_status, response_body, expiry, 1, NULL::uuid,
+                      NULL::timestamptz, NULL::jsonb);
+        RETURN;
     END IF;
 
     -- The short cut, for a transaction's only open claim if it has taken nothing over.

@@ -27,6 +27,10 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.short_claim() RETURNS text[]
 LANGUAGE sql STABLE RETURN nullif(current_setting('idempotency_state.short_claim', true), '')::text[];
 
+-- Clears the setting, and gives the name of the cursor to close.
+CREATE OR REPLACE FUNCTION idempotency.end_short_claim() RETURNS text
+LANGUAGE sql RETURN set_config('idempotency_state.short_claim', '', true) || 'idempotency_short';
+
 -- An entry point, which answers as idem_begin does. Its caller passes current_user.
 CREATE OR REPLACE FUNCTION idempotency.short_begin(
     caller name, key text, fingerprint bytea, scope text, ttl interval, wait interval,
@@ -107,41 +111,22 @@ EXCEPTION WHEN SQLSTATE 'ID004' THEN
     RETURN claim = current_setting('idempotency_state.short_claim');
 END $$;
 
--- The work of idem_finish, if the short claim is on this key. Returns the expiry, and otherwise NULL.
-CREATE OR REPLACE FUNCTION idempotency.short_finish(
-    caller name, key text, response jsonb, scope text, response_status integer, response_body bytea,
-    OUT expiry timestamptz)
-LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
-DECLARE
-    claim text[] := idempotency.short_claim();
-    watch refcursor := 'idempotency_short';
-    moment timestamptz := clock_timestamp();
-    purges boolean := idempotency.has_purge_duty(key, scope);
+-- The checks that most finishes of a short claim can do without. purges tells if the commit is to purge.
+--
+-- A purge costs nearly as much for a few keys as for its full share. So while it is less than a
+-- second behind, two of three keys leave their duty to the third, whose share still covers them.
+CREATE OR REPLACE FUNCTION idempotency.check_short_finish(
+    caller name, key text, response jsonb, scope text, response_body bytea, OUT purges boolean)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF (claim[1] = key AND claim[2] = scope) IS NOT TRUE THEN RETURN; END IF;
     IF NOT idempotency.is_plainly_small(response, response_body) THEN
         PERFORM idempotency.check_size('response', response, response_body);
-        purges := purges OR idempotency.json_size(response) + coalesce(length(response_body), 0) >= 65536;
     END IF;
     IF idempotency.is_plainly_allowed(caller) IS NOT TRUE THEN
         IF NOT idempotency.has_short_cursor() THEN PERFORM idempotency.check_rights(caller); END IF;
     END IF;
-
-    expiry := idempotency.time_after(moment, claim[4]::bigint);
-    INSERT INTO idempotency.key_store (created_at, expires_at, response_status, key, scope, fingerprint,
-                                       response, response_body, ttl_microseconds)
-    VALUES (moment, expiry, response_status, key, scope, claim[3]::bytea, response, response_body,
-            CASE WHEN purges THEN 0::bigint END)
-    ON CONFLICT ON CONSTRAINT key_store_pkey DO NOTHING;
-    IF NOT FOUND OR set_config('idempotency_state.short_claim', '', true) IS NULL THEN
-        RAISE 'idempotency key was stored by a transaction that did not take its lock'
-            USING ERRCODE = 'serialization_failure', DETAIL = idempotency.name_key(key, scope),
-                  HINT = 'Retry the transaction.';
-    END IF;
-
-    BEGIN
-        CLOSE watch;
-    EXCEPTION WHEN invalid_cursor_name THEN NULL; -- the work has run CLOSE ALL
-    END;
+    purges := idempotency.json_size(response) + coalesce(length(response_body), 0) >= 65536
+        OR idempotency.has_purge_duty(key, scope)
+           AND (idempotency.key_hash(key, scope) % 3 = 0
+                OR clock_timestamp() - idempotency.purge_position('idempotency.key_store') NOT BETWEEN '0' AND '1 s');
 END $$;
