@@ -13,6 +13,7 @@ run_tests() {
     ((status == 0 || status == 5))
 }
 
+need_packages pgbouncer
 build_extension
 install_python_package
 # The second brings the Node.js package and Express, for the retries that cross languages.

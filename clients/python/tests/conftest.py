@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
@@ -13,7 +14,7 @@ from django.db import connection
 from django.test import Client
 from django.test.utils import setup_databases, teardown_databases
 from django.urls import re_path
-from support import SUITE
+from support import SUITE, wait_until
 
 CSRF = "a" * 32
 
@@ -88,6 +89,25 @@ def standby(django_db_setup):
         run(["pg_ctl", "start", "-D", folder, "-o", f"-k {folder}", "-l", f"{folder}/log"])
         yield folder
         run(["pg_ctl", "stop", "-D", folder, "-m", "immediate"])
+
+
+@pytest.fixture
+def pgbouncer(django_db_setup):
+    """The port of a pooler in transaction mode. It only names a socket in the cluster's folder."""
+    folder, port = Path(os.environ["PGHOST"]), 6432
+    (folder / "users").write_text(f'"{os.environ["PGUSER"]}" ""\n')
+    (folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host={folder} port={os.environ['PGPORT']}\n[pgbouncer]\n"
+        f"unix_socket_dir = {folder}\nlisten_port = {port}\nauth_type = trust\n"
+        f"auth_file = {folder}/users\npool_mode = transaction\n"
+    )
+    user = "nobody" if os.geteuid() == 0 else None
+    with subprocess.Popen(["pgbouncer", "--quiet", folder / "pgbouncer.ini"], user=user) as process:
+        try:
+            wait_until((folder / f".s.PGSQL.{port}").exists)
+            yield port
+        finally:
+            process.kill()
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """What Django gains from psycopg 3."""
 
+import psycopg
+import pytest
 from django.db import connection, transaction
 from django.http import HttpResponse
 
@@ -39,3 +41,30 @@ def test_a_new_request_makes_the_round_trips_of_a_plain_transaction(serve, tmp_p
     # Inside another transaction, the calls have no BEGIN and COMMIT to travel with.
     added = 2 if connection.settings_dict["ATOMIC_REQUESTS"] else 0
     assert round_trips(guard(order)) == round_trips(transaction.atomic(order)) + added > 0
+
+
+@pytest.mark.edition
+def test_the_calls_are_prepared_until_the_application_discards_them(serve, key):
+    @guard
+    def view(request):
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT count(*) FROM pg_prepared_statements")
+            return HttpResponse(cursor.fetchone()[0])
+
+    def prepared_in(name):
+        return int(post(has_key=False, HTTP_IDEMPOTENCY_KEY=key + name).content)
+
+    connection.close()
+    post = serve(view)
+    # Inside another transaction, a call that is gone could not be sent again.
+    expected = 0 if connection.settings_dict["ATOMIC_REQUESTS"] else 2
+    assert [prepared_in(name) for name in "abcd"][-1] == expected
+    connection.cursor().execute("DISCARD ALL")
+    assert [prepared_in(name) for name in "efg"] == [0, 0, 0]
+
+
+def test_a_nul_does_not_cut_a_scope_short(serve, state):
+    post = serve(idempotent(scope=lambda request: "s\0other")(lambda request: HttpResponse()))
+    with pytest.raises(psycopg.DataError):
+        post()
+    assert state() == "absent"

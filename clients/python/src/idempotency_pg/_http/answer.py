@@ -2,9 +2,11 @@
 
 import json
 import re
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from email.utils import formatdate
+from functools import lru_cache
 
 from .._calls import Claim
 from .._errors import IdempotencyError
@@ -49,7 +51,7 @@ class Answer:
         return [pair for pair in self.headers if pair[0] != "date"]
 
     def headers_to_store(self) -> str:
-        date = [] if self._has("date") else [("date", formatdate(usegmt=True))]
+        date = [] if self._has("date") else [("date", _date(int(time.time())))]
         return json.dumps(self.headers + date)
 
     def require_sendable(self) -> None:
@@ -62,6 +64,11 @@ class Answer:
 
     def _has(self, name: str) -> bool:
         return any(pair[0] == name for pair in self.headers)
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> str:
+    return formatdate(second, usegmt=True)
 
 
 def _is_pair(value: object) -> bool:

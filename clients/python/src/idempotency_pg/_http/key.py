@@ -6,7 +6,7 @@ from .options import Options
 from .problem import refusal
 
 # A string item of RFC 9651, with any parameters.
-_CHARACTERS = r'(?:[ !#-\[\]-~]|\\["\\])*'
+_CHARACTERS = r'[ !#-\[\]-~]*(?:\\["\\][ !#-\[\]-~]*)*'
 _BARE_ITEM = "|".join(
     [
         r"-?[0-9]{1,12}\.[0-9]{1,3}",
@@ -32,7 +32,7 @@ def read_key(values: list[str], options: Options) -> str | None:
 
     value = ",".join(values).strip(" \t")
     if quoted := _QUOTED.fullmatch(value):
-        key = re.sub(r"\\(.)", r"\1", quoted[1])
+        key = re.sub(r"\\(.)", r"\1", quoted[1]) if "\\" in value else quoted[1]
     elif _BARE.fullmatch(value):
         key = value
     else:

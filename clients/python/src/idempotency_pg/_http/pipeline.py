@@ -7,14 +7,21 @@ would wait for BEGIN by itself, so this drives libpq's, and leaves the waiting t
 from __future__ import annotations
 
 import sys
+from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from .._calls import Call, Row, typed_errors
+from .prepared import prepared_on
 
 if TYPE_CHECKING:
     import psycopg
     from psycopg.abc import PQGen
+
+# libpq's numbers, for a transaction and for a result.
+_IDLE, _COMMAND_OK, _FATAL_ERROR = 0, 1, 7
+_NO_SUCH_STATEMENT = "26000"
+_PID = b"SELECT pg_catalog.pg_backend_pid()"
 
 
 def serves(driver: object) -> bool:
@@ -52,36 +59,67 @@ async def fetch_async(db: psycopg.AsyncConnection[Any], call: Call, commit: bool
         return await db.wait(_exchange(db, call, commit))
 
 
-def _exchange(db: psycopg.BaseConnection[Any], call: Call, commit: bool) -> PQGen[Row]:
+def _exchange(
+    db: psycopg.BaseConnection[Any], call: Call, commit: bool, again: bool = False
+) -> PQGen[Row]:
     """Afterwards psycopg sends no BEGIN or COMMIT of its own, since it goes by the status."""
     from psycopg import errors, generators
-    from psycopg.adapt import PyFormat, Transformer
-    from psycopg.pq import ExecStatus, TransactionStatus
+    from psycopg.adapt import Transformer
 
-    pgconn, adapter = db.pgconn, Transformer(db)
-    values = adapter.dump_sequence(call.values, [PyFormat.AUTO] * len(call.values))
-    begin = pgconn.transaction_status == TransactionStatus.IDLE and not db.autocommit
+    pgconn, prepared, encoding = db.pgconn, prepared_on(db), db.info.encoding
+    sql, values = call.sql.encode(), [_dump(value, encoding) for value in call.values]
+    # Only in the binary format does the server see, and refuse, a NUL in a string.
+    formats = [int(not isinstance(value, int | timedelta)) for value in call.values]
+    begin = again or (pgconn.transaction_status == _IDLE and not db.autocommit)
+    name, is_prepared = prepared.name(sql, begin, commit)
+    prepare, ask_pid = name is not None and not is_prepared, not prepared.is_known
+    before = [b"ROLLBACK"] * again + ([_begin_command(db)] if begin else []) + [_PID] * ask_pid
 
     pgconn.enter_pipeline_mode()
-    if begin:
-        pgconn.send_query_params(_begin_command(db), None)
-    pgconn.send_query_params(call.sql.encode(), values, adapter.types, adapter.formats)
+    for command in before:
+        pgconn.send_query_params(command, None)
+    if name and prepare:
+        pgconn.send_prepare(name, sql)
+    if name:
+        pgconn.send_query_prepared(name, values, formats)
+    else:
+        pgconn.send_query_params(sql, values, None, formats)
     if commit:
         pgconn.send_query_params(b"COMMIT", None)  # The server skips it if the call fails.
     pgconn.pipeline_sync()
     yield from generators.send(pgconn)
-    results = []
-    for _ in range(begin + 1 + commit + 1):  # The last is the answer to the sync.
+    place, results = len(before) + prepare, []
+    for _ in range(place + 1 + commit + 1):  # The last is the answer to the sync.
         results += yield from generators.fetch_many(pgconn)
     pgconn.exit_pipeline_mode()
 
+    if name and prepare and results[len(before)].status == _COMMAND_OK:
+        prepared.add(sql, name)
     for result in results:
-        if result.status == ExecStatus.FATAL_ERROR:
+        if result.status == _FATAL_ERROR:
+            error = errors.error_from_result(result, encoding=encoding)
+            if is_prepared and error.sqlstate == _NO_SUCH_STATEMENT:
+                prepared.forbid()
+                if begin:
+                    return (yield from _exchange(db, call, commit, again=True))
             with typed_errors():
-                raise errors.error_from_result(result, encoding=db.info.encoding)
-    adapter.set_pgresult(results[begin])
+                raise error
+    if ask_pid:
+        prepared.allow(db, results[len(before) - 1].get_value(0, 0))
+    adapter = Transformer(db)
+    adapter.set_pgresult(results[place])
     [row] = adapter.load_rows(0, 1, tuple)
     return row
+
+
+def _dump(value: Any, encoding: str) -> Any:
+    """psycopg would choose a type by each value, but a prepared statement keeps its first."""
+    if isinstance(value, str):
+        # To psycopg too, SQL_ASCII means UTF-8.
+        return value.encode("utf-8" if encoding == "ascii" else encoding)
+    if isinstance(value, timedelta):
+        return b"%+d days %+d s %+d us" % (value.days, value.seconds, value.microseconds)
+    return b"%d" % value if isinstance(value, int) else value
 
 
 def _begin_command(db: psycopg.BaseConnection[Any]) -> bytes:
