@@ -14,17 +14,26 @@ export interface Claim extends Name {
   lease?: string;
 }
 
-const EXPIRES = "floor(extract(epoch FROM expires_at) * 1000)::text AS expires";
+function expires(time: string): string {
+  return `floor(extract(epoch FROM ${time}) * 1000)::text AS expires`;
+}
 
-export const CLAIM_COLUMNS = `outcome, response::text, response_status::text AS status, encode(response_body, 'base64') AS body,
-  ${EXPIRES}, attempt::text, token::text, checkpoint::text`;
+/** What a route without a lease reads. Each column costs the database time, even when it is null. */
+export const REPLAY_COLUMNS = `outcome, response::text, response_status::text AS status, encode(response_body, 'base64') AS body,
+  ${expires("expires_at")}`;
+
+export const CLAIM_COLUMNS = `${REPLAY_COLUMNS}, attempt::text, token::text, checkpoint::text`;
 
 // Each column's name is one word, which a driver's camel-casing leaves alone. The two calls that
-// every request makes give all their arguments by position, which is the quickest to parse.
-export function idemBegin({ key, scope, request, requestBody, ttl, wait, lease }: Claim): Statement {
+// every request makes give all their arguments by position, which is the quickest to parse. Their
+// texts are made once, since a new string would be hashed anew for each lookup.
+const BEGIN_CALL = "idem_begin($1::text, $2::text::jsonb, $3::text, $4::text::interval, $5::text::interval, $6::text::interval, $7::bytea, NULL)";
+const BEGIN = { claim: `SELECT ${CLAIM_COLUMNS} FROM ${BEGIN_CALL}`, replay: `SELECT ${REPLAY_COLUMNS} FROM ${BEGIN_CALL}` };
+const FINISH = `SELECT ${expires("(idem_finish($1::text, $2::text::jsonb, $3::text, $4::text::integer, $5::bytea, $6::text::uuid)).expires_at")}`;
+
+export function idemBegin({ key, scope, request, requestBody, ttl, wait, lease }: Claim, columns: keyof typeof BEGIN = "claim"): Statement {
   return {
-    text: `SELECT ${CLAIM_COLUMNS} FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::text::interval, $5::text::interval,
-      $6::text::interval, $7::bytea, NULL)`,
+    text: BEGIN[columns],
     values: [key, request, scope, ttl ?? null, wait ?? null, lease ?? null, requestBody ?? null],
     wait,
   };
@@ -36,8 +45,7 @@ export function idemFinish(
   { status, body, token }: { status?: number; body?: Buffer; token?: string },
 ): Statement {
   return {
-    text: `SELECT ${EXPIRES} FROM idem_finish($1::text, $2::text::jsonb, $3::text, $4::text::integer,
-      $5::bytea, $6::text::uuid)`,
+    text: FINISH,
     values: [key, response, scope, status?.toString() ?? null, body ?? null, token ?? null],
   };
 }

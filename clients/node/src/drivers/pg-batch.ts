@@ -6,8 +6,13 @@ import { sqlstate } from "../errors.ts";
 
 type Client = pg.ClientBase & { pipeline?: boolean; processID?: number };
 
-/** The names of the statements that each connection has prepared, by their text, or false if it must not. */
-const prepared = new WeakMap<Client, Map<string, string> | false>();
+interface Parsed {
+  name: string;
+  columns: string[];
+}
+
+/** The statements that each connection has prepared, by their text, or false if it must not. */
+const prepared = new WeakMap<Client, Map<string, Parsed> | false>();
 
 const NO_SUCH_STATEMENT = "26000";
 
@@ -43,21 +48,20 @@ function asText(value: string | Buffer | null): string | null {
 }
 
 /** Statements with one Sync. PostgreSQL skips those after an error. */
-function sendBatch(client: Client, statements: Statement[], names?: Map<string, string>): Promise<Row[]> {
+function sendBatch(client: Client, statements: Statement[], names?: Map<string, Parsed>): Promise<Row[]> {
   const rows: Row[] = [];
-  const preparing: [text: string, name: string][] = [];
-  let columns: string[] = [];
+  const sent: Parsed[] = [];
+  let completed = 0;
 
-  function parse(connection: pg.Connection, text: string): string {
+  function parse(connection: pg.Connection, text: string): Parsed {
     let name = "";
     if (names) {
       name = `idempotency_${createHash("sha256").update(text).digest("hex").slice(0, 16)}`;
       // A batch that failed may have left it behind.
       connection.close({ type: "S", name }, true);
-      preparing.push([text, name]);
     }
     connection.parse({ name, text, types: [] }, true);
-    return name;
+    return { name, columns: [] };
   }
 
   // Not a class, because a tracer may copy the query with {...query}. It also reads `text` and wraps `callback`.
@@ -67,25 +71,32 @@ function sendBatch(client: Client, statements: Statement[], names?: Map<string, 
     submit(connection: pg.Connection) {
       connection.stream.cork?.();
       for (const { text, values } of statements) {
-        connection.bind({ statement: names?.get(text) ?? parse(connection, text), values }, true);
-        if (!/^(?:BEGIN|COMMIT|ROLLBACK)/.test(text)) connection.describe({ type: "P" }, true);
+        const known = names?.get(text);
+        const parsed = known ?? parse(connection, text);
+        sent.push(parsed);
+        connection.bind({ statement: parsed.name, values }, true);
+        if (!known) connection.describe({ type: "P" }, true);
         connection.execute({}, true);
       }
       connection.sync();
       connection.stream.uncork?.();
     },
     handleRowDescription({ fields }: { fields: { name: string }[] }) {
-      columns = fields.map(({ name }) => name);
+      sent[completed]!.columns = fields.map(({ name }) => name);
     },
     handleDataRow({ fields }: { fields: (string | null)[] }) {
-      rows.push(Object.fromEntries(columns.map((name, i) => [name, fields[i] ?? null])));
+      const row: Row = {};
+      sent[completed]!.columns.forEach((name, i) => (row[name] = fields[i] ?? null));
+      rows.push(row);
     },
-    handleCommandComplete() {},
+    handleCommandComplete() {
+      completed++;
+    },
     handleError(error: Error) {
       this.callback(error);
     },
     handleReadyForQuery() {
-      for (const [text, name] of preparing) names?.set(text, name);
+      statements.forEach(({ text }, i) => names?.set(text, sent[i]!));
       this.callback(null);
     },
   }));

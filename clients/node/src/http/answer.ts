@@ -45,8 +45,16 @@ export function storable({ status, headers, body }: Answer): Answer {
   if (!(status >= 200 && status <= 599)) throw new TransactionMisuse(`the status ${status} cannot be sent`);
   headers = endToEnd(headers);
   for (const [name, value] of headers) validateHeaderValue(name, value);
-  if (!headers.some(([name]) => name === "date")) headers.push(["date", new Date().toUTCString()]);
+  if (!headers.some(([name]) => name === "date")) headers.push(["date", httpDate()]);
   return { status, headers, body };
+}
+
+let lastDate = { second: 0, text: "" };
+
+function httpDate(): string {
+  const second = Math.floor(Date.now() / 1000);
+  if (second !== lastDate.second) lastDate = { second, text: new Date(second * 1000).toUTCString() };
+  return lastDate.text;
 }
 
 export function valuesOf(headers: Header[], name: string): string[] {

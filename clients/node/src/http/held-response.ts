@@ -157,15 +157,17 @@ export function mute(res: ServerResponse): void {
 
 /** Adds the answer's headers to those that middleware has set. */
 export function setHeaders(store: HeaderStore, { headers, replayed }: Outcome): void {
-  const all = override(headersOf(store), headers);
+  const all = headers.some(([name]) => name === "set-cookie") ? override(headersOf(store), headers) : headers;
   for (const name of namesOf(headers)) setValues(store, name, valuesOf(all, name));
   if (replayed) store.setHeader("Idempotent-Replayed", "true");
 }
 
 function headersOf(store: Pick<HeaderStore, "getHeaders">): Header[] {
-  // This runs three times for each request, and flatMap is slow.
+  // This runs three times for each request, and flatMap and Object.entries are slow.
   const headers: Header[] = [];
-  for (const [name, values] of Object.entries(store.getHeaders())) {
+  const given = store.getHeaders();
+  for (const name of Object.keys(given)) {
+    const values = given[name];
     if (values === undefined) continue;
     for (const value of Array.isArray(values) ? values : [values]) headers.push([name.toLowerCase(), String(value)]);
   }

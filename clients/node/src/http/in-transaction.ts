@@ -29,16 +29,17 @@ export function inTransaction<Db>(database: Database<Db>, settings: Settings): R
   function run(attempt: Attempt | undefined, work: (transaction: Transaction<Db>) => Promise<Answer>, mayGoShort = true): Promise<Outcome> {
     let beginsShort = false;
     return transact(database, options, async (transaction) => {
-      const claim = attempt && { ...attempt, ttl, wait };
+      // A spread with further members is many times slower.
+      const claim = attempt && Object.assign({ ttl, wait }, attempt);
       const short = claim && mayGoShort && transaction.hasShortWay ? shortBegin(claim) : undefined;
       beginsShort = short !== undefined;
-      const row = await claimed(transaction.begin(short ?? (claim && idemBegin(claim))));
+      const row = await claimed(transaction.begin(short ?? (claim && idemBegin(claim, "replay"))));
       beginsShort = false;
       if (row?.outcome === "replay") return replayOf(row);
       const answer = await work(transaction);
       if (!isFinal(answer)) return answer;
       const finished = await transaction.commit(attempt && idemFinish(attempt, JSON.stringify(answer.headers), answer));
-      return attempt ? { ...answer, expiresAt: Number(finished!.expires) } : answer;
+      return attempt ? Object.assign({ expiresAt: Number(finished!.expires) }, answer) : answer;
     }).catch((error) => {
       // The function is gone, since the database has moved to the C edition or to Citus.
       if (beginsShort && sqlstate(error) === "42883") return run(attempt, work, false);

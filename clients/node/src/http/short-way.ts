@@ -2,13 +2,16 @@
 // reaches the database. docs/architecture.md specifies the bytes, which must equal the database's.
 import { createHash } from "node:crypto";
 import type { Statement } from "../database/connection.ts";
-import { type Claim, CLAIM_COLUMNS } from "../database/statements.ts";
+import { type Claim, REPLAY_COLUMNS } from "../database/statements.ts";
 
 // Within these limits the database refuses no JSON, and the event loop is not held for long. Past
 // them, the database decides.
 const MAX_LENGTH = 300_000;
 const MAX_DEPTH = 64;
 const MAX_DIGITS = 400;
+
+const SHORT_BEGIN = `SELECT ${REPLAY_COLUMNS} FROM idempotency.short_begin(current_user, $1::text, $2::bytea, $3::text,
+  $4::text::interval, $5::text::interval)`;
 
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[[\]{}]|[-+.\w]+/g;
 const NUMBER = /^(-?)(\d+)\.?(\d*)(?:e(.+))?$/i;
@@ -17,8 +20,7 @@ const NUMBER = /^(-?)(\d+)\.?(\d*)(?:e(.+))?$/i;
 export function shortBegin({ key, scope, request, requestBody, ttl, wait }: Claim & { requestBody: Buffer }): Statement | undefined {
   const digest = fingerprint(request, requestBody);
   return digest && {
-    text: `SELECT ${CLAIM_COLUMNS} FROM idempotency.short_begin(current_user, $1::text, $2::bytea, $3::text,
-      $4::text::interval, $5::text::interval)`,
+    text: SHORT_BEGIN,
     values: [key, digest, scope, ttl ?? null, wait ?? null],
     wait,
   };
@@ -36,7 +38,8 @@ function encodeJson(json: string): string | undefined {
   if (json.length > MAX_LENGTH) return undefined;
   const outer: string[][] = [];
   let parts: string[] = [];
-  for (const token of Buffer.from(json).toString("latin1").match(TOKEN)!) {
+  const bytes = Buffer.byteLength(json) === json.length ? json : Buffer.from(json).toString("latin1");
+  for (const token of bytes.match(TOKEN)!) {
     if (token === "[" || token === "{") {
       if (outer.push(parts) > MAX_DEPTH) return undefined;
       parts = [];
@@ -57,9 +60,11 @@ function encodeJson(json: string): string | undefined {
 
 /** The last of two members with one name wins. An encoded name starts with its length, so it sorts rightly. */
 function encodeObject(parts: string[]): string {
-  const members = new Map<string, string>();
-  for (let i = 0; i < parts.length; i += 2) members.set(parts[i]!, parts[i + 1]!);
-  return [...members.keys()].sort().reduce((encoded, name) => encoded + name + members.get(name)!, `o${int32(members.size)}`);
+  const places: number[] = [];
+  for (let i = 0; i < parts.length; i += 2) places.push(i);
+  places.sort((a, b) => (parts[a]! < parts[b]! ? -1 : +(parts[a] !== parts[b])));
+  const last = places.filter((place, i) => i === places.length - 1 || parts[place] !== parts[places[i + 1]!]);
+  return last.reduce((encoded, place) => encoded + parts[place]! + parts[place + 1]!, `o${int32(last.length)}`);
 }
 
 function encodeScalar(token: string): string | undefined {
