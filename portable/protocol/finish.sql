@@ -86,7 +86,7 @@ DECLARE
     expiry timestamptz;
     place tid;
 BEGIN
-    -- The claim of short.sql. A function of its own would cost a tenth more.
+    -- The claim of short.sql. It is finished here, because one more call of a function would show.
     IF claim[1] = key AND claim[2] = scope AND token IS NULL THEN
         IF (idempotency.is_plainly_small(response, response_body) AND idempotency.is_plainly_allowed(caller)
             AND NOT idempotency.has_purge_duty(key, scope)) IS NOT TRUE THEN
