@@ -108,6 +108,7 @@ def pgbouncer(django_db_setup):
             yield port
         finally:
             process.kill()
+            (folder / f".s.PGSQL.{port}").unlink(missing_ok=True)
 
 
 @pytest.fixture

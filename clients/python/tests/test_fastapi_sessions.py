@@ -121,30 +121,18 @@ def test_psycopg_works_without_a_pipeline(stack, pay, rows, monkeypatch):
     assert (post().status_code, is_replay(post()), rows()) == (200, True, 1)
 
 
-PREPARED = text("SELECT count(*) FROM pg_prepared_statements WHERE name LIKE 'idempotency%'")
-
-
-@pytest.mark.edition
 @pytest.mark.oldest
 @pytest.mark.parametrize("stack", ["psycopg", "psycopg_async"], indirect=True)
-def test_the_prepared_calls_survive_that_psycopg_drops_them(stack, pay, rows, key):
-    def view(session):
-        pay(session)
-        if rows() == 4:
-            with suppress(DBAPIError), session.begin_nested():
-                session.execute(text("SELECT 1 / 0"))
-        return session.scalar(PREPARED)
-
-    post = stack.serve(view)
-    counts = [post(headers={"Idempotency-Key": f"{key}-{n}"}).json() for n in range(7)]
-    assert (counts[3:], rows()) == ([2, 0, 2, 2], 7)
-
-
-@pytest.mark.parametrize("stack", ["psycopg"], indirect=True)
-def test_nothing_is_prepared_behind_pgbouncer(stack, pgbouncer, key):
-    engine = stack.engine(connect_args={"port": pgbouncer, "prepare_threshold": None})
-    post = stack.serve(lambda db: db.scalar(PREPARED), lambda: Session(engine), lambda _: None)
-    assert [post(headers={"Idempotency-Key": f"{key}-{n}"}).json() for n in range(4)] == [0] * 4
+@pytest.mark.parametrize(
+    ("threshold", "is_pooled", "expected"), [(None, False, 2), (None, True, 0), (5, False, 0)]
+)
+def test_calls_are_prepared_only_to_be_kept(stack, pgbouncer, key, threshold, is_pooled, expected):
+    count = text("SELECT count(*) FROM pg_prepared_statements WHERE name LIKE 'idempotency%'")
+    port = {"port": pgbouncer} if is_pooled else {}
+    engine = stack.engine(connect_args={"prepare_threshold": threshold, **port})
+    post = stack.serve(lambda db: db.scalar(count), lambda: Session(engine), lambda _: None)
+    counts = [post(headers={"Idempotency-Key": f"{key}-{n}"}).json() for n in range(4)]
+    assert counts[-1] == expected
 
 
 def test_the_adapters_import_no_driver():

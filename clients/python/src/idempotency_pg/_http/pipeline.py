@@ -72,7 +72,7 @@ def _exchange(
     formats = [int(not isinstance(value, int | timedelta)) for value in call.values]
     begin = again or (pgconn.transaction_status == _IDLE and not db.autocommit)
     name, is_prepared = prepared.name(sql, begin, commit)
-    prepare, ask_pid = name is not None and not is_prepared, not prepared.is_known
+    prepare, ask_pid = name is not None and not is_prepared, prepared.needs_pid
     before = [b"ROLLBACK"] * again + ([_begin_command(db)] if begin else []) + [_PID] * ask_pid
 
     pgconn.enter_pipeline_mode()
