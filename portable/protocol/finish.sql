@@ -97,7 +97,13 @@ BEGIN
         INSERT INTO idempotency.key_store (created_at, expires_at, response_status, key, scope, fingerprint,
                                            response, response_body, ttl_microseconds)
         VALUES (moment, expiry, response_status, key, scope, claim[3]::bytea, response, response_body,
-                CASE WHEN purges THEN 0::bigint END);
+                CASE WHEN purges THEN 0::bigint END)
+        ON CONFLICT ON CONSTRAINT key_store_pkey DO NOTHING;
+        IF NOT FOUND THEN
+            RAISE 'idempotency key was stored by a transaction that did not take its lock'
+                USING ERRCODE = 'serialization_failure', DETAIL = idempotency.name_key(key, scope),
+                      HINT = 'Retry the transaction.';
+        END IF;
         watch := idempotency.end_short_claim();
         BEGIN
             CLOSE watch;

@@ -112,9 +112,6 @@ EXCEPTION WHEN SQLSTATE 'ID004' THEN
 END $$;
 
 -- The checks that most finishes of a short claim can do without. purges tells if the commit is to purge.
---
--- A purge costs nearly as much for a few keys as for its full share. So while it is less than a
--- second behind, two of three keys leave their duty to the third, whose share still covers them.
 CREATE OR REPLACE FUNCTION idempotency.check_short_finish(
     caller name, key text, response jsonb, scope text, response_body bytea, OUT purges boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -125,8 +122,6 @@ BEGIN
     IF idempotency.is_plainly_allowed(caller) IS NOT TRUE THEN
         IF NOT idempotency.has_short_cursor() THEN PERFORM idempotency.check_rights(caller); END IF;
     END IF;
-    purges := idempotency.json_size(response) + coalesce(length(response_body), 0) >= 65536
-        OR idempotency.has_purge_duty(key, scope)
-           AND (idempotency.key_hash(key, scope) % 3 = 0
-                OR clock_timestamp() - idempotency.purge_position('idempotency.key_store') NOT BETWEEN '0' AND '1 s');
+    purges := idempotency.has_purge_duty(key, scope)
+              OR idempotency.json_size(response) + coalesce(length(response_body), 0) >= 65536;
 END $$;

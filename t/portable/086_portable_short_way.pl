@@ -68,25 +68,11 @@ $one->query('BEGIN; ' . short('c'));
 answers($two, [ $bulk, "SELECT outcome FROM idem_begin('c')" ], '40 in_progress', 'and a transaction in bulk sees a short claim');
 
 $admin->query(q{INSERT INTO idempotency.key_store (created_at, key, scope, fingerprint) VALUES (now(), 'c', '', '')});
-is($one->rows_or_error(finish('c')), '23505', 'a row that was loaded meanwhile fails the finish');
+is($one->rows_or_error(finish('c')), '40001', 'a row that was loaded meanwhile makes the finish try again');
 $one->query('ROLLBACK');
 
 $one->query('BEGIN; ' . short("brief$_", '1us') . '; ' . finish("brief$_") . '; COMMIT') for 1 .. 400;
 cmp_ok($admin->query(q{SELECT count(*) FROM idempotency.key_store WHERE key LIKE 'brief%'}), '<', 150, 'the purge keeps up');
-
-# These keys leave their duty to others while the purge is close behind.
-my @duties = split /\n/, $admin->query(<<'SQL');
-SELECT key FROM generate_series(1, 1000) AS n, concat('duty', n) AS key
-WHERE idempotency.has_purge_duty(key, '') AND idempotency.key_hash(key, '') % 3 <> 0
-SQL
-for my $position ("now() - interval '1h'", "now() + interval '1h'")
-{
-	my $key = shift @duties;
-	my $moved = $admin->query("SELECT idempotency.purge_position('idempotency.key_store', $position)");
-
-	$one->query('BEGIN; ' . short($key) . '; ' . finish($key) . '; COMMIT');
-	isnt($admin->query("SELECT idempotency.purge_position('idempotency.key_store')"), $moved, "they purge if it stands at $position");
-}
 
 $_->hang_up for $one, $two, $admin, $anon, $reader;
 done_testing();
