@@ -63,6 +63,20 @@ def test_the_calls_are_prepared_until_the_application_discards_them(serve, key):
     assert [prepared_in(name) for name in "efg"] == [0, 0, 0]
 
 
+@pytest.mark.edition
+def test_a_discard_is_noticed_by_a_call_that_was_not_prepared_yet(serve, key):
+    def status_of(name, body):
+        header = {"HTTP_IDEMPOTENCY_KEY": key + name}
+        return post(body, "application/json", has_key=False, **header).status_code
+
+    connection.close()
+    post = serve(guard(lambda request: HttpResponse()))
+    assert [status_of(name, "1") for name in "abcd"] == [200] * 4
+    connection.cursor().execute("DISCARD ALL")
+    # The short way leaves such a number to idem_begin.
+    assert [status_of(name, "1e450") for name in "efg"] == [200] * 3
+
+
 def test_a_nul_does_not_cut_a_scope_short(serve, state):
     post = serve(idempotent(scope=lambda request: "s\0other")(lambda request: HttpResponse()))
     with pytest.raises(psycopg.DataError):

@@ -71,17 +71,17 @@ def _exchange(
     # Only in the binary format does the server see, and refuse, a NUL in a string.
     formats = [int(not isinstance(value, int | timedelta)) for value in call.values]
     begin = again or (pgconn.transaction_status == _IDLE and not db.autocommit)
-    name, is_prepared = prepared.name(sql, begin, commit)
-    prepare, ask_pid = name is not None and not is_prepared, prepared.needs_pid
+    statement, ask_pid = prepared.statement(sql, begin, commit), prepared.needs_pid
+    prepare = statement is not None and not statement.is_prepared
     before = [b"ROLLBACK"] * again + ([_begin_command(db)] if begin else []) + [_PID] * ask_pid
 
     pgconn.enter_pipeline_mode()
     for command in before:
         pgconn.send_query_params(command, None)
-    if name and prepare:
-        pgconn.send_prepare(name, sql)
-    if name:
-        pgconn.send_query_prepared(name, values, formats)
+    if statement and prepare:
+        pgconn.send_prepare(statement.name, sql)
+    if statement:
+        pgconn.send_query_prepared(statement.name, values, formats)
     else:
         pgconn.send_query_params(sql, values, None, formats)
     if commit:
@@ -93,12 +93,12 @@ def _exchange(
         results += yield from generators.fetch_many(pgconn)
     pgconn.exit_pipeline_mode()
 
-    if name and prepare and results[len(before)].status == _COMMAND_OK:
-        prepared.add(sql, name)
+    if statement and prepare:
+        statement.is_prepared = results[len(before)].status == _COMMAND_OK
     for result in results:
         if result.status == _FATAL_ERROR:
             error = errors.error_from_result(result, encoding=encoding)
-            if is_prepared and error.sqlstate == _NO_SUCH_STATEMENT:
+            if statement and error.sqlstate == _NO_SUCH_STATEMENT:
                 prepared.forbid()
                 if begin:
                     return (yield from _exchange(db, call, commit, again=True))

@@ -1,11 +1,13 @@
 """Which of the guard's calls a connection of psycopg 3 has prepared.
 
-A statement that turns out to be gone fails its transaction. So a name is used only at the start of
-a transaction, which can be sent again, and at the end of one whose start has found its own name.
+A statement that turns out to be gone fails its transaction. So one is used only at the start of a
+transaction, which can be sent again, and at the end. Each start has an end of its own that was
+prepared after it, so the start is the one to notice that they were discarded.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
@@ -14,38 +16,38 @@ if TYPE_CHECKING:
     import psycopg
 
 
+class Statement:
+    def __init__(self) -> None:
+        self.name = f"idempotency_{uuid4().hex}".encode()
+        self.is_prepared = False
+
+
 class Prepared:
     def __init__(self, db: psycopg.BaseConnection[Any]) -> None:
         # Where psycopg prepares statements itself, it drops them all after any rollback.
         self.needs_pid = db.prepare_threshold is None
         """Whether the server must still be asked for its process id."""
-        self._is_intact = False
-        self._names: dict[bytes, bytes] | None = None
+        self._start: bytes | None = None
+        self._statements: defaultdict[tuple[bytes | None, bytes], Statement] | None = None
 
     def allow(self, db: psycopg.BaseConnection[Any], backend_pid: bytes | None) -> None:
         """A pooler, which may not keep a statement, announces a process id of its own making."""
         self.needs_pid = False
         if backend_pid == b"%d" % db.pgconn.backend_pid:
-            self._names = {}
+            self._statements = defaultdict(Statement)
 
     def forbid(self) -> None:
         """For an application that discards prepared statements."""
-        self._names = None
+        self._statements = None
 
-    def name(self, sql: bytes, begins: bool, ends: bool) -> tuple[bytes | None, bool]:
-        """Return the name to run the statement by, if any, and whether it is prepared already."""
-        is_safe = begins or (ends and self._is_intact)
-        self._is_intact = False
-        if self._names is None or not is_safe:
-            return None, False
-        if name := self._names.get(sql):
-            self._is_intact = not ends
-            return name, True
-        return f"idempotency_{uuid4().hex}".encode(), False
-
-    def add(self, sql: bytes, name: bytes) -> None:
-        if self._names is not None:
-            self._names[sql] = name
+    def statement(self, sql: bytes, begins: bool, ends: bool) -> Statement | None:
+        """Return the statement to run a call by, if it may have one."""
+        start, self._start = self._start, None
+        if self._statements is None or not (begins or (ends and start)):
+            return None
+        if not ends:
+            self._start = sql
+        return self._statements[None if begins else start, sql]
 
 
 _connections: WeakKeyDictionary[object, Prepared] = WeakKeyDictionary()
