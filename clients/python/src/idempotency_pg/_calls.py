@@ -48,9 +48,9 @@ class Claim(NamedTuple):
     response: str | None
     response_status: int | None
     response_body: bytes | None
-    attempt: int
-    token: str
-    checkpoint: str | None
+    attempt: int = 1
+    token: str = ""
+    checkpoint: str | None = None
     role: str = "none"
     """The setting `role` at the time of the claim."""
     isolation: str = "read committed"
@@ -62,9 +62,11 @@ class Claim(NamedTuple):
         return claim if body is None else claim._replace(response_body=bytes(body))
 
 
+# What a call without a lease reads. Each column costs the database time, even when it is null.
+REPLAY_COLUMNS = "outcome, response::text, response_status, response_body"
+
 CLAIM_COLUMNS = (
-    "outcome, response::text, response_status, response_body, attempt, token::text,"
-    " checkpoint::text, pg_catalog.current_setting('role'),"
+    f"{REPLAY_COLUMNS}, attempt, token::text, checkpoint::text, pg_catalog.current_setting('role'),"
     " pg_catalog.current_setting('transaction_isolation')"
 )
 
@@ -87,8 +89,9 @@ def begin(
     lease: timedelta | None = None,
     request_body: bytes | None = None,
 ) -> Call:
+    columns = REPLAY_COLUMNS if lease is None else CLAIM_COLUMNS
     return Call(
-        f"SELECT {CLAIM_COLUMNS} FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::interval,"
+        f"SELECT {columns} FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::interval,"
         " $5::interval, $6::interval, $7::bytea, NULL)",
         (key, request, scope, ttl, wait, lease, request_body),
     )
@@ -103,9 +106,10 @@ def finish(
     body: bytes | None = None,
     token: str | None = None,
 ) -> Call:
+    # Nothing reads the row, which repeats the response, and a call in FROM takes longer to plan.
     return Call(
-        "SELECT outcome FROM idem_finish($1::text, $2::text::jsonb, $3::text, $4::integer,"
-        " $5::bytea, $6::text::uuid)",
+        "SELECT idem_finish($1::text, $2::text::jsonb, $3::text, $4::integer, $5::bytea,"
+        " $6::text::uuid) IS NULL",
         (key, response, scope, status, body, token),
     )
 

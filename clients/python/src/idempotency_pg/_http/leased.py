@@ -48,7 +48,7 @@ class LeasedRoute(Holder):
         strays: Strays | None = None,
     ) -> None:
         """A request without a key has no claim. Its steps get keys that are its own."""
-        claim = claim or Claim("new", None, None, None, 1, "", None)
+        claim = claim or Claim("new", None, None, None)
         super().__init__(db, terms, scope, key or str(uuid4()), claim, request)
         self._to_answer, self._strays = to_answer, strays
         self._answer: Answer | None = None

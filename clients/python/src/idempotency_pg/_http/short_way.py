@@ -8,7 +8,7 @@ import json
 import struct
 from hashlib import sha256
 
-from .._calls import CLAIM_COLUMNS, Call
+from .._calls import REPLAY_COLUMNS, Call
 from .options import Options
 
 # Within these limits the database refuses no JSON, and an event loop is not held for long. Past
@@ -28,7 +28,7 @@ def short_begin(
     if digest is None:
         return None
     return Call(
-        f"SELECT {CLAIM_COLUMNS} FROM idempotency.short_begin(current_user, $1::text, $2::bytea,"
+        f"SELECT {REPLAY_COLUMNS} FROM idempotency.short_begin(current_user, $1::text, $2::bytea,"
         " $3::text, $4::interval, $5::interval)",
         (key, digest, scope, options.ttl, options.wait),
     )
