@@ -53,7 +53,8 @@ export class Service {
 
   /** Runs the job that completes abandoned keys. */
   async complete(): Promise<{ completed: number; failed: number }> {
-    return json(assertFirst(await call(this.url, { path: "/complete" }), 200)) as { completed: number; failed: number };
+    const { completed, failed } = json(assertFirst(await call(this.url, { path: "/complete" }), 200));
+    return { completed: completed as number, failed: failed as number };
   }
 }
 
