@@ -12,13 +12,14 @@ use Test::More;
 my %RELEASED = (
 	'idempotency--0.1.0.sql' => '350b78207200fa5d7575e7e8d0aa8df070c78cef0da043bea91c3f69c59270fc',
 	'idempotency--0.1.0--0.2.0.sql' => 'b0f6e774e0360a730e4c309c6cd38884d1b9bbd5553324f39f5cec97e53bafc5',
+	'idempotency--0.2.0--0.3.0.sql' => 'a83e288959f043e1c5279c63586fc21f32467cffa3a07d21fa9c892837fef3f0',
 	'idempotency--0.2.0.sql' => '606dd5d8ca81d957663a28c06c0b1cc3d7b27b11ce08c7690a2d5f91c5354bbb');
 
 is(sha256_hex(slurp_file("sql/install/$_")), $RELEASED{$_}, "$_ is as it was released") for sort keys %RELEASED;
 
 my $node = start_node('update');
 my $CREATE_OLD = "CREATE EXTENSION idempotency VERSION '0.1.0'";
-my $CREATE_LAST = "CREATE EXTENSION idempotency VERSION '0.2.0'";
+my $CREATE_LAST = "CREATE EXTENSION idempotency VERSION '0.3.0'";
 my $UPDATE = 'ALTER EXTENSION idempotency UPDATE';
 
 $node->safe_psql('postgres', <<'SQL');
@@ -103,7 +104,7 @@ is($keeper->rows_or_error('INSERT INTO idempotency.key_store DEFAULT VALUES'),
 $keeper->hang_up;
 
 # Since 0.2.0 the extension's owner need be no superuser.
-my $trusted = database_after('SET ROLE keeper', $CREATE_LAST);
+my $trusted = database_after('SET ROLE keeper', "CREATE EXTENSION idempotency VERSION '0.2.0'");
 $keeper = IdemConnection->new($node->connstr($trusted) . ' user=keeper');
 for my $arguments ('integer', 'text, regclass, jsonb, text, interval, interval, timestamptz, text[]')
 {

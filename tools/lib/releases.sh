@@ -10,6 +10,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/python.sh"
 readonly RELEASES=(
     '0.1.0=3c0ce3467d07f2f1b6a60376d544cb759b32cb32'
     '0.2.0=ed85c8f75a08b257d70370f7329024438defbd48'
+    '0.3.0=141927059ec933289f2c9ce0cea0b4144c0ccadb'
 )
 
 has_history() {

@@ -1,0 +1,1 @@
+-- What changes in a database that has version 0.3.0 or older.
