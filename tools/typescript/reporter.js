@@ -5,7 +5,7 @@ import { Readable } from "node:stream";
 import { spec } from "node:test/reporters";
 
 /** A case of the shared suite that needs what a framework does not have. */
-const EXPECTED_SKIP = /\(the service has no [\w-]+\)$/;
+const EXPECTED_SKIP = /\(the service has no .+\)$/;
 
 async function* withoutNestedPasses(events, skipped) {
   for await (const event of events) {

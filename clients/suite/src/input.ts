@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { it } from "node:test";
 import { brotliCompressSync, deflateSync, gzipSync } from "node:zlib";
 import { assertFirst, assertMismatch, assertRefusal, assertReplay, type Call, type Refusal } from "./http.ts";
-import type { Target } from "./visitor.ts";
+import type { Reader, Target } from "./visitor.ts";
 
 const plain = '{"amount": 100, "description": "café"}';
 const withExtra = (extra: string): Call => ({ body: `{"amount": 100, "extra": ${extra}}` });
@@ -94,13 +94,19 @@ const different: Record<string, [Call, Call]> = {
   "a form and JSON": [form("amount=100"), {}],
 };
 
-const refused: Record<string, [Call, Refusal]> = {
+type Refused = Record<string, [Call, Refusal]>;
+
+/** The middleware has other defaults, and lets these through. */
+const refusedByRoutes: Refused = {
   "no key": [{ key: undefined }, "key-missing"],
-  "a repeated key": [{ key: ["a", "a"] }, "key-invalid"],
-  "a key in UTF-8": [{ key: utf8("주문-1") }, "key-invalid"],
   "an oversized body": [{ body: " ".repeat(102_401) }, "body-too-large"],
   "an oversized body in chunks": [{ body: Array<Buffer>(3).fill(Buffer.alloc(40_000)) }, "body-too-large"],
   "a body that inflates too far": [encoded("gzip", gzipSync(" ".repeat(5e6))), "body-too-large"],
+};
+
+const unreadable: Refused = {
+  "a repeated key": [{ key: ["a", "a"] }, "key-invalid"],
+  "a key in UTF-8": [{ key: utf8("주문-1") }, "key-invalid"],
   "truncated gzip": [encoded("gzip", gzipSync(plain).subarray(0, 20)), "body-invalid"],
   "an unknown coding": [encoded("compress", plain), "body-unsupported"],
   "an unknown charset": [typed("application/json; charset=klingon", plain), "body-unsupported"],
@@ -116,7 +122,7 @@ const refused: Record<string, [Call, Refusal]> = {
   "a tiny number": [withExtra("1e-99999"), "body-invalid"],
 };
 
-export function inputCases({ visit }: Target): void {
+export function sameRequestCases({ visit, test }: Reader): void {
   /** Sends both with one key, and the first again. */
   async function assertWorksOnce([one, other]: [Call, Call], checkOther: typeof assertReplay): Promise<void> {
     const { send, rows } = visit("/orders");
@@ -127,14 +133,21 @@ export function inputCases({ visit }: Target): void {
   }
 
   for (const [what, spelling] of Object.entries(spellings)) {
-    it(`replays across ${what}`, () => assertWorksOnce([spelling, { body: plain }], assertReplay));
+    test(`replays across ${what}`, () => assertWorksOnce([spelling, { body: plain }], assertReplay));
   }
   for (const [what, pair] of Object.entries(same)) {
-    it(`replays ${what}`, () => assertWorksOnce(pair, assertReplay));
+    test(`replays ${what}`, () => assertWorksOnce(pair, assertReplay));
   }
   for (const [what, pair] of Object.entries(different)) {
-    it(`tells apart ${what}`, () => assertWorksOnce(pair, assertMismatch));
+    test(`tells apart ${what}`, () => assertWorksOnce(pair, assertMismatch));
   }
+}
+
+export function inputCases(target: Target): void {
+  const { visit } = target;
+  sameRequestCases(target);
+  unreadableCases(target, { ...refusedByRoutes, ...unreadable });
+
   it("names the codings that it takes, only when it refuses one", async () => {
     const { send } = visit("/orders");
     assert.match((await send(encoded("compress", plain))).headers["accept-encoding"] ?? "", /^gzip, deflate(, br)?$/);
@@ -154,9 +167,11 @@ export function inputCases({ visit }: Target): void {
       }
     }
   });
+}
 
+export function unreadableCases({ visit, test }: Reader, refused = unreadable): void {
   for (const [what, [request, name]] of Object.entries(refused)) {
-    it(`refuses ${what}, and leaves the key free`, async () => {
+    test(`refuses ${what}, and leaves the key free`, async () => {
       const { send, rows } = visit("/orders");
       assertRefusal(await send(request), name);
       assert.equal(await rows(), 0);

@@ -1,7 +1,7 @@
 import { describe } from "node:test";
 import { parseArgs } from "node:util";
 import { handOverSuite, leasedSuite } from "./leased.ts";
-import type { Command } from "./leased-shop.ts";
+import type { Command } from "./process.ts";
 
 const { service, other, thin, crowd } = parseArgs({
   options: { service: { type: "string" }, other: { type: "string" }, thin: { type: "boolean" }, crowd: { type: "string", default: "200" } },

@@ -1,56 +1,12 @@
-// The service under test as a process that can be killed, and its customers.
+// The leased service under test, and its customers.
 import assert from "node:assert/strict";
-import { type ChildProcess, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { once } from "node:events";
 import { after, before } from "node:test";
 import { assertFirst, assertReplay, call, type Call, json, type Reply, until } from "./http.ts";
+import { type Command, ServiceProcess } from "./process.ts";
 import { type Hold, type Point, Provider } from "./provider.ts";
 
-export interface Command {
-  argv: string[];
-  env?: NodeJS.ProcessEnv;
-}
-
-export class Service {
-  url = "";
-  /** The end of what it has printed. */
-  private output = "";
-  private child?: ChildProcess;
-  private ended?: Promise<unknown>;
-
-  constructor(private readonly command: Command, private readonly provider: Provider) {}
-
-  async start(): Promise<this> {
-    const [program, ...args] = this.command.argv;
-    const env = { ...process.env, ...this.command.env, PROVIDER_URL: this.provider.url, NODE_TEST_CONTEXT: undefined };
-    const child = (this.child = spawn(program!, args, { env }));
-    const kill = (): boolean => child.kill("SIGKILL");
-    process.on("exit", kill);
-    this.ended = once(child, "close").finally(() => process.off("exit", kill));
-    this.output = "";
-    this.url = await new Promise((resolve, reject) => {
-      for (const stream of [child.stdout, child.stderr]) {
-        stream.setEncoding("utf8").on("data", (text: string) => {
-          this.output = (this.output + text).slice(-10_000);
-          const [, port] = /^port (\d+)\r?\n/m.exec(this.output) ?? [];
-          if (port) resolve(`http://127.0.0.1:${port}`);
-        });
-      }
-      this.ended!.then(() => reject(new Error(`the service ended, having printed: ${this.output}`)), reject);
-    });
-    return this;
-  }
-
-  signal(signal: NodeJS.Signals): void {
-    this.child?.kill(signal);
-  }
-
-  async kill(): Promise<void> {
-    this.signal("SIGKILL");
-    await this.ended;
-  }
-
+export class Service extends ServiceProcess {
   /** Runs the job that completes abandoned keys. */
   async complete(): Promise<{ completed: number; failed: number }> {
     const { completed, failed } = json(assertFirst(await call(this.url, { path: "/complete" }), 200));
@@ -131,10 +87,11 @@ export interface Shop {
 /** For the length of the enclosing suite. The second service starts only if it has a command. */
 export function openShop(first: Command, second?: Command): Shop {
   const provider = new Provider();
-  const shop = { provider, first: new Service(first, provider), second: new Service(second ?? first, provider) };
+  const shop = { provider, first: new Service(), second: new Service() };
   before(async () => {
     await provider.start();
-    await Promise.all([shop.first.start(), second && shop.second.start()]);
+    const variables = { PROVIDER_URL: provider.url };
+    await Promise.all([shop.first.start(first, variables), second && shop.second.start(second, variables)]);
   });
   after(async () => {
     await Promise.all([shop.first.kill(), shop.second.kill()]);

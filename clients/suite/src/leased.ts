@@ -2,7 +2,8 @@
 import { describe } from "node:test";
 import { frozenCase, killCases } from "./leased-crashes.ts";
 import { crowdCase, jobCases, renewalCases, routeCases } from "./leased-route.ts";
-import { type Command, openShop } from "./leased-shop.ts";
+import { openShop } from "./leased-shop.ts";
+import type { Command } from "./process.ts";
 
 export interface Extent {
   /** Only the cases that depend on the framework. */

@@ -55,6 +55,11 @@ export class Provider {
     return [...this.charges].filter(([, other]) => other === mark).map(([id]) => id);
   }
 
+  /** From now on the keys that came with this mark are new again, as after the provider's retention. */
+  forget(mark: string): void {
+    for (const { key } of this.callsOf(mark)) this.answers.delete(key);
+  }
+
   /** Stops the next request with this mark that comes to the point. */
   hold(mark: string, point: Point): Hold {
     let release!: (order: Order) => void;

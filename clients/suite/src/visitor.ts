@@ -1,5 +1,6 @@
 // Each case visits the service as a user of its own, so that all of them can run at once.
 import { randomUUID } from "node:crypto";
+import { it } from "node:test";
 import { assertFirst, call, type Call, type Reply } from "./http.ts";
 
 /** What a service may lack. README.md describes each. */
@@ -16,7 +17,16 @@ export interface Visitor {
   go: () => Promise<void>;
 }
 
-export interface Target {
+/** What the cases on reading a request need, from a route's guard or from the middleware. */
+export interface Reader {
+  visit: (path: string) => Omit<Visitor, "go">;
+  /** Calls the function seed of schema.sql. */
+  seed: (given: string) => Promise<unknown>;
+  /** Declares a case, which is skipped if the service lacks one of the features. */
+  test: (title: string, run: () => Promise<unknown>, needs?: Feature[]) => void;
+}
+
+export interface Target extends Reader {
   url: () => string;
   visit: (path: string) => Visitor;
   /** The options of a test that needs the feature. */
@@ -40,5 +50,12 @@ export function target(url: () => string, without: readonly Feature[]): Target {
       },
     };
   }
-  return { url, visit, needs: (feature) => ({ skip: without.includes(feature) && `the service has no ${feature}` }) };
+  const needs = (feature?: Feature) => ({ skip: without.includes(feature!) && `the service has no ${feature}` });
+  return {
+    url,
+    visit,
+    needs,
+    seed: async (body) => assertFirst(await call(url(), { path: "/seed", body, headers: { "Content-Type": "text/plain" } }), 204),
+    test: (title, run, features = []) => void it(title, needs(features.find((feature) => without.includes(feature))), async () => void (await run())),
+  };
 }
