@@ -132,7 +132,7 @@ const onSessions: Record<string, Case> = {
     rows: [""], results: ["0"],
   },
   "a prepared statement": {
-    script: (m) => [session(sql(`PREPARE "${m}" AS ${insert(m)}`), sql(`EXECUTE "${m}"`))], rows: [""], needs: ["autocommit"],
+    script: (m) => [session(sql(`PREPARE "${m}" AS ${insert(m)}`), sql(`EXECUTE "${m}"`), sql(`DEALLOCATE "${m}"`))], rows: [""], needs: ["autocommit"],
   },
   "a cursor that outlives its transaction": {
     script: (m) => [session(sql(`DECLARE c CURSOR WITH HOLD FOR SELECT suite.write('${m}')`), sql("FETCH c"), sql("CLOSE c"))],
