@@ -10,6 +10,6 @@ if has_tap_tests; then
     need_packages pgbouncer libfaketime
     # Debian's extensions fit only Debian's server.
     [[ $("$PG_CONFIG" --bindir) != /usr/lib/postgresql/* ]] ||
-        need_packages "postgresql-$pg_major-"{plproxy,repack,cron}
+        need_packages "postgresql-$pg_major-"{repack,cron}
 fi
 run_tests
