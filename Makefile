@@ -13,6 +13,8 @@ PGFILEDESC = "idempotency - idempotency keys that commit with the work they guar
 
 # Every test sets itself up, so any subset runs in any order.
 REGRESS = $(patsubst sql/%.sql,%,$(call sources,sql/*.sql) $(call sources,sql/c/*.sql))
+# This one needs the scripts of earlier releases, which ./run test takes from git's history.
+REGRESS := $(filter-out c/oldextversions,$(REGRESS))
 REGRESS_OPTS = --encoding=UTF8 --no-locale
 ISOLATION = $(patsubst specs/%.spec,%,$(call sources,specs/*.spec) $(call sources,specs/c/*.spec))
 ISOLATION_OPTS = --load-extension=idempotency

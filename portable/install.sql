@@ -12,6 +12,7 @@ DECLARE
     installed_version text;
     installer regrole;
     earlier_objects oid[];
+    lost_grants boolean := false; -- whether those must get their grants anew
 BEGIN
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 

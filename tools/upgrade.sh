@@ -17,7 +17,7 @@ test_packages() {
 # Each test runs in a subshell, and so has a sandbox of its own.
 test_old_releases() (
     local release
-    has_history || return 0
+    need_history || return 0
     need_postgres
     need_tap_modules
     make_sandbox
@@ -31,13 +31,14 @@ test_old_releases() (
         progress "upgrading from release $IDEM_OLD_RELEASE"
         remove_extension
         run_suites c t/upgrade/063_old_release.pl
-        # The first release had neither the portable edition nor the packages.
+        # The first release had no portable edition.
         [[ $IDEM_OLD_RELEASE != 0.1.0 ]] || continue
-        test_packages c
+        [[ $release != "${RELEASES[-1]}" ]] || test_packages c
         remove_extension
         run_suites portable t/upgrade/064_portable_release.pl
-        test_packages portable
     done
+    run_suites portable t/upgrade/066_citus_release.pl
+    test_packages portable
     report_skips
 )
 

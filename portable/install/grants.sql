@@ -7,16 +7,13 @@ DECLARE
         '|(begin|finish)_work|unquote|split_name|is_named|convert_member|plan_(call|plain_call|insert|series)'
         '|refuse_handler|run_(handler|insert)|check_insert|quote_column'
         '|begin_key|short_begin|check_handler_call|find_handler|portable_version)$';
-    -- A restore without grants leaves every function to PUBLIC. Knex damaged the script of 0.2.0 so
-    -- that it opened begin_key, but not finish.
     redact CONSTANT oid := 'idempotency.redact(text, text, jsonb, integer, bytea)'::regprocedure;
-    lost_grants CONSTANT boolean :=
-        redact = ANY (earlier_objects) AND has_function_privilege('public', redact, 'EXECUTE')
-        OR installed_version = '0.2.0' AND has_function_privilege('public', 'idempotency.begin_key'::regproc, 'EXECUTE')
-           AND NOT has_function_privilege('public', 'idempotency.finish'::regproc, 'EXECUTE');
     object record;
     grantee regrole;
 BEGIN
+    -- A restore without grants leaves every function to PUBLIC.
+    lost_grants := lost_grants OR redact = ANY (earlier_objects) AND has_function_privilege('public', redact, 'EXECUTE');
+
     FOR object IN
         SELECT 'FUNCTION' AS kind, oid::regprocedure::text AS name, oid, proacl AS acl, proname
         FROM pg_proc

@@ -11,7 +11,7 @@ use Test::More;
 my $node = start_host('installer');
 my $script = (run_command([ './run', 'installer' ]))[0] . "\n";
 my ($version) = $script =~ /\A-- Installs idempotency ([0-9.]+), /;
-my $edition = $ENV{IDEM_EDITION} // 'c';
+my $edition = $node->safe_psql('shop', "SELECT true FROM pg_available_extensions WHERE name = 'idempotency'") ? 'c' : 'portable';
 my $superuser = $node->safe_psql('shop', 'SELECT user');
 my $SLOT = "decode('', 'hex')";
 my $INSTALLED = <<'SQL';

@@ -3,10 +3,12 @@ use strict;
 use warnings;
 
 use IdemConnection;
-use IdemTest qw(start_node wait_for);
+use IdemTest qw(start_node wait_for require_old_releases);
 use List::Util 'uniq';
 use PostgreSQL::Test::Utils;
 use Test::More;
+
+require_old_releases();
 
 my $node = start_node('untrusted', conf => 'idempotency.purge_interval = 1s');
 

@@ -7,12 +7,14 @@ use Cwd qw(abs_path);
 use IdemClients;
 use IdemGrants qw(@SCHEMAS create_roles create_shop as_role check_grants);
 use IdemSample;
-use IdemTest qw(start_node create_payments);
+use IdemTest qw(start_node create_payments require_old_releases);
 use IPC::Run;
 use List::Util qw(first);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
+
+require_old_releases();
 
 # The default for checksums differs between versions, and the two clusters must agree.
 my %init = (extra => [qw(--encoding=UTF8 --no-locale --data-checksums)]);

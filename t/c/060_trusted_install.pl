@@ -4,8 +4,10 @@ use warnings;
 
 use IdemCatalog qw(describe_extension);
 use IdemConnection;
-use IdemTest qw(start_node wait_for);
+use IdemTest qw(start_node wait_for require_old_releases);
 use Test::More;
+
+require_old_releases();
 
 my $node = start_node('trusted');
 my $superusers_install = describe_extension($node, 'postgres');

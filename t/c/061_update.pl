@@ -5,15 +5,15 @@ use warnings;
 use Digest::SHA qw(sha256_hex);
 use IdemCatalog qw(describe_extension);
 use IdemConnection;
-use IdemTest qw(start_node);
+use IdemTest qw(start_node require_old_releases);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
+require_old_releases();
+
 my %RELEASED = (
-	'idempotency--0.1.0.sql' => '350b78207200fa5d7575e7e8d0aa8df070c78cef0da043bea91c3f69c59270fc',
 	'idempotency--0.1.0--0.2.0.sql' => 'b0f6e774e0360a730e4c309c6cd38884d1b9bbd5553324f39f5cec97e53bafc5',
-	'idempotency--0.2.0--0.3.0.sql' => 'a83e288959f043e1c5279c63586fc21f32467cffa3a07d21fa9c892837fef3f0',
-	'idempotency--0.2.0.sql' => '606dd5d8ca81d957663a28c06c0b1cc3d7b27b11ce08c7690a2d5f91c5354bbb');
+	'idempotency--0.2.0--0.3.0.sql' => 'a83e288959f043e1c5279c63586fc21f32467cffa3a07d21fa9c892837fef3f0');
 
 is(sha256_hex(slurp_file("sql/install/$_")), $RELEASED{$_}, "$_ is as it was released") for sort keys %RELEASED;
 

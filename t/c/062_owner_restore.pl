@@ -5,10 +5,12 @@ use warnings;
 use IdemConnection;
 use IdemGrants qw(create_roles as_role);
 use IdemSample;
-use IdemTest qw(start_node create_payments);
+use IdemTest qw(start_node create_payments require_old_releases);
 use IPC::Run;
 use PostgreSQL::Test::Utils;
 use Test::More;
+
+require_old_releases();
 
 # No worker, so that the dumps hold an expired key.
 my $node = start_node('restore', conf => 'idempotency.purge = off');

@@ -2,10 +2,12 @@
 use strict;
 use warnings;
 
-use IdemTest qw(portable_script wait_for);
+use IdemTest qw(portable_script wait_for require_old_releases);
 use PortableTest qw(start_host include_script as_role error_of connect_as store_keys check_keys);
 use PostgreSQL::Test::Utils;
 use Test::More;
+
+require_old_releases();
 
 my $node = start_host('host');
 my $superuser = $node->safe_psql('shop', 'SELECT user');
@@ -89,9 +91,6 @@ like(error_of($node, $superuser, "BEGIN; CREATE INDEX mine ON idempotency.key_st
 my $overload = 'CREATE FUNCTION idem_once(uuid) RETURNS name SECURITY DEFINER RETURN current_user';
 like(error_of($node, $superuser, "BEGIN; SET ROLE admin; $overload; RESET ROLE; $script{'to-c'}"),
 	qr/42723: function public.idem_once\(uuid\)/, 'or an overload');
-
-# An upgrade under load leaves this function of version 0.2.0, which the move must drop too.
-as_role($node, 'admin', 'CREATE FUNCTION idempotency.calls_purge() RETURNS boolean RETURN true');
 
 my $client = connect_as($node, 'app');
 my $mover = connect_as($node, $superuser);

@@ -2,8 +2,10 @@
 use strict;
 use warnings;
 
-use IdemTest qw(start_node portable_script);
+use IdemTest qw(start_node portable_script require_old_releases);
 use Test::More;
+
+require_old_releases();
 
 my $node = start_node('moves', edition => 'none');
 

@@ -10,8 +10,8 @@ use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-our @EXPORT_OK =
-  qw(start_node install_edition portable_script listed_differences differs create_payments run_clients wait_for);
+our @EXPORT_OK = qw(start_node install_edition require_old_releases portable_script listed_differences differs
+  create_payments run_clients wait_for);
 
 my $EDITION_UNDER_TEST = $ENV{IDEM_EDITION} // 'c';
 
@@ -37,6 +37,15 @@ sub install_edition
 
 	$node->safe_psql($database, '\i sql/lib/install.sql',
 		extra_params => [ '--set=edition=' . ($edition // $EDITION_UNDER_TEST) ]);
+	return;
+}
+
+# Skips the test unless CREATE EXTENSION can install the earlier releases, as under ./run in a clone.
+sub require_old_releases
+{
+	my ($folder) = run_command([ 'pg_config', '--sharedir' ]);
+
+	plan skip_all => "the earlier releases come from git's history" unless -e "$folder/extension/idempotency--0.1.0.sql";
 	return;
 }
 

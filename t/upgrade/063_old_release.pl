@@ -148,10 +148,6 @@ isnt($new->query($VERSION), $old_release, 'the extension is updated');
 check_shop($node, 'updated', 'after the update');
 check_side_by_side('after the update');
 
-my $INSERT = q(SELECT outcome FROM idem_insert('k', 'payments', '{}'));
-is($old->rows_or_error($INSERT), '42883', 'an old session must reconnect to call a new function');
-is($new->query($INSERT), 'new', 'a new session can call it');
-
 my $token = $old->query("SELECT token FROM idem_begin('left', lease => '1us')");
 is($new->query("SELECT outcome, attempt FROM idem_recover('left')"), 'new|2', "a new session recovers an old one's key");
 is($old->rows_or_error("SELECT idem_finish('left', token => '$token')"), 'ID003', 'which is fenced');

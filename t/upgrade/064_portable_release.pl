@@ -82,7 +82,9 @@ my %HALVES = (
 	constraints => [ "SELECT idem_begin('KEY')", "SET CONSTRAINTS ALL IMMEDIATE; SELECT idem_finish('KEY')" ],
 	second_key => [ "SELECT idem_begin('KEY')", "SELECT idem_once('after-KEY', ttl => '1h'), idem_finish('KEY')" ]);
 my %open;
-for my $kind (sort keys %HALVES)
+
+# Only the functions of the last release are left for them.
+for my $kind ($old_release eq '0.2.0' ? () : sort keys %HALVES)
 {
 	my ($first, $second) = @{ $HALVES{$kind} };
 

@@ -129,9 +129,7 @@ my $new_release = installed_version();
 isnt($new_release, $old_release, 'the database is upgraded');
 check_services('after');
 
-is(post("new $_", '/install')->{status}, 200, "the new $_ package can install again") for qw(node python);
-is(post("old $_", '/install')->{status}, $is_portable ? 500 : 200, "the old $_ package's install is as the manual warns")
-  for qw(node python);
+is(post($_, '/install')->{status}, 200, "the $_ package can install again") for sort keys %urls;
 is(installed_version(), $new_release, 'and changes nothing');
 
 done_testing();

@@ -7,16 +7,10 @@ source "$(dirname "${BASH_SOURCE[0]}")/node.sh"
 # shellcheck source=tools/lib/python.sh
 source "$(dirname "${BASH_SOURCE[0]}")/python.sh"
 
-readonly RELEASES=(
-    '0.1.0=3c0ce3467d07f2f1b6a60376d544cb759b32cb32'
-    '0.2.0=ed85c8f75a08b257d70370f7329024438defbd48'
-    '0.3.0=141927059ec933289f2c9ce0cea0b4144c0ccadb'
-)
-
-has_history() {
+need_history() {
     local reason='they are built from the history, which a source archive or a shallow clone lacks'
     need_packages git
-    ! git -C "$root" cat-file -e "${RELEASES[0]#*=}" 2>/dev/null || return 0
+    ! has_history || return 0
     progress "skipped: the upgrades from earlier releases ($reason)"
     [[ -z ${CI-} ]] || die "CI must run them. Run: git fetch --unshallow"
     return 1
@@ -41,7 +35,7 @@ stage_releases() {
     done
 }
 
-# Installs each folder's two packages in it. The libraries around them are today's.
+# Installs the two packages of the last release and of today. The libraries around them are today's.
 stage_packages() {
     local folder
     install_node_package examples/http
@@ -50,8 +44,7 @@ stage_packages() {
     check_python t/upgrade
 
     ln -s "$build/node_modules" "$IDEM_RELEASES/node_modules"
-    for folder in "$IDEM_RELEASES"/*; do
-        [[ -d $folder/source/clients ]] || continue
+    for folder in "$IDEM_RELEASES"/{"${RELEASES[-1]%=*}",new}; do
         progress "building the packages: ${folder##*/}"
         [[ $folder != */new ]] || cp -R "$build/clients/node/dist" "$folder/source/clients/node"
         [[ $folder == */new ]] || quietly bash "$folder/source/clients/node/build.sh" --esm-only

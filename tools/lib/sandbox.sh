@@ -9,6 +9,8 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck source=tools/lib/packages.sh
 source "$root/tools/lib/packages.sh"
+# shellcheck source=tools/lib/history.sh
+source "$root/tools/lib/history.sh"
 
 # PostgreSQL refuses to run as root.
 unprivileged() {
@@ -120,6 +122,7 @@ install_extension() {
     quietly make -C "$build" clean
     quietly make -C "$build" -j "$(getconf _NPROCESSORS_ONLN)" install DESTDIR="$sandbox/pg" \
         CC="$(compiler_for_postgres)" "$@"
+    ! has_history || add_old_install_scripts "$sandbox/pg$("$PG_CONFIG" --sharedir)/extension"
     hand_over_sandbox
 }
 

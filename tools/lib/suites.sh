@@ -18,14 +18,18 @@ tests=() editions=(c portable) rounds=1
 
 readonly TEST_FILES=('sql/*.sql' 'sql/c/*.sql' 'specs/*.spec' 'specs/c/*.spec' 't/'{both,c,portable,citus}'/*.pl')
 
-# add_test PATH. The folder of its edition may be left out, as in t/001_race.pl.
+# add_test PATH
 add_test() {
     local file=$1
-    [[ $file != t/upgrade/* && $file != t/063_* ]] || die "./run upgrade release runs $file"
-    [[ -f $root/$file ]] || file=$(cd "$root" && compgen -G "${1%%/*}/*/${1#*/}") || die "no such test: $1"
+    [[ $file != t/upgrade/* ]] || die "./run upgrade release runs $file"
+    [[ -f $root/$file ]] || die "no such test: $1"
     [[ $file =~ ^(sql/(c/)?[^/]+\.sql|specs/(c/)?[^/]+\.spec|t/(both|c|portable|citus)/[^/]+\.pl)$ ]] ||
         die "not a test: $1"
-    tests+=("$file")
+    if [[ $file == sql/c/oldextversions.sql ]] && ! has_history; then
+        progress "skipped: $file (the earlier releases come from git's history)"
+    else
+        tests+=("$file")
+    fi
 }
 
 # is_left_out TEST RUN...: whether t/long.txt leaves the test out of one of these runs.

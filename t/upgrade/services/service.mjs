@@ -1,4 +1,4 @@
-// A program written against release 0.2.0 of the Node.js package. It runs on later ones unchanged.
+// A program written against release 0.3.0 of the Node.js package. It runs on later ones unchanged.
 import express from "express";
 import { install, leased, once } from "idempotency-pg";
 import { guard, sendProblem } from "idempotency-pg/express";

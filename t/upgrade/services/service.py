@@ -1,4 +1,4 @@
-"""A program written against release 0.2.0 of the Python package. Later ones run it unchanged."""
+"""A program written against release 0.3.0 of the Python package. Later ones run it unchanged."""
 
 import sys
 from datetime import timedelta
