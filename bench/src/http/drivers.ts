@@ -1,7 +1,6 @@
 // The same payment on each driver, in a plain transaction and under our guard.
 import type { RequestHandler } from "express";
 import { guard, type Handler } from "idempotency-pg/express";
-import { joining } from "idempotency-pg/joining";
 import { fromPostgres } from "idempotency-pg/postgres";
 import pg from "pg";
 import postgres from "postgres";
@@ -27,7 +26,7 @@ function handlerOf<Db>(pay: (db: Db, order: Order) => Promise<Payment>): Handler
   return async (db, { json, res }) => res.status(201).json(await pay(db, json as Order));
 }
 
-export async function payOnPg(db: pg.ClientBase | pg.Pool, { account, amount }: Order): Promise<Payment> {
+export async function payOnPg(db: pg.ClientBase, { account, amount }: Order): Promise<Payment> {
   return (await db.query<Payment>({ name: "pay", text: INSERT, values: [account, amount] })).rows[0]!;
 }
 
@@ -44,12 +43,6 @@ function nodePostgres(): Driver {
     },
     guardedRoute: () => guard(handlerOf(payOnPg), { pool, scope }),
   };
-}
-
-/** The handler ignores its `db`, and queries the pool. */
-export function joiningRoute(): RequestHandler {
-  const pool = new (joining(pg).Pool)({ max: CONNECTIONS, idleTimeoutMillis: 0 });
-  return guard(handlerOf((_db, order) => payOnPg(pool, order)), { pool, scope });
 }
 
 function postgresJs(): Driver {

@@ -1,14 +1,13 @@
 // service.ts STACK CONTENDER SOCKET: one contender's Express service, in a process of its own.
 import express, { type Request, type RequestHandler } from "express";
 import type { Payment } from "../database.ts";
-import { DRIVERS, joiningRoute, type Order } from "./drivers.ts";
+import { DRIVERS, type Order } from "./drivers.ts";
 import { PROVIDER_ROUTES } from "./provider-route.ts";
 
 const [stack, contender, socket] = process.argv.slice(2) as [string, string, string];
 
 async function route(): Promise<RequestHandler[]> {
   if (stack === "provider call") return PROVIDER_ROUTES[contender]!();
-  if (contender === "joining") return [joiningRoute()];
 
   const driver = DRIVERS[stack]!();
   const pay = (req: Request): Promise<Payment> => driver.payInTransaction(req.body as Order);

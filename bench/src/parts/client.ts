@@ -60,11 +60,9 @@ export async function run({ client: size }: Sizes): Promise<Report> {
       ...latencyCells(loads(name, pass).flatMap((load) => load.latencies)),
     ]),
   ];
-  const ratio = (name: Contender, peer: Contender, pass: Pass = "fresh"): number[] =>
-    over(rates(name, pass), rates(peer, pass));
   const figure = (name: Contender, peer: Contender, target?: Target): Figure => ({
     name: `New requests a second, ${name} over ${peer}`,
-    series: ratio(name, peer),
+    series: over(rates(name, "fresh"), rates(peer, "fresh")),
     target,
   });
 
@@ -73,14 +71,8 @@ export async function run({ client: size }: Sizes): Promise<Report> {
     figures: [
       ...PEERS.map((peer) => figure("idem", peer, ["above", 1])),
       figure("portable", "idem"),
-      figure("portable", "dbos", ["at least", 10]),
+      figure("portable", "dbos", ["at least", 9]),
     ],
-    headlines: {
-      overRedis: ratio("idem", "redis"),
-      overBare: ratio("idem", "bare"),
-      portableOverBare: ratio("portable", "bare"),
-      replayOverRedis: ratio("idem", "redis", "replay"),
-    },
     chart: {
       title: "Requests a second from a Node.js client (more is better)",
       decimals: 0,

@@ -34,7 +34,7 @@ export function run({ http: size }: Sizes): Promise<Report> {
     const env = { ...databaseVariables(database), REDIS_URL: `redis://127.0.0.1:${redis.port}` };
     const services = await Promise.all(
       STACKS.flatMap((stack) =>
-        [...CONTENDERS, ...(stack === HEADLINE_STACK ? ["joining", LARGE] : [])].map((name) => startService(stack, name, env))),
+        [...CONTENDERS, ...(stack === HEADLINE_STACK ? [LARGE] : [])].map((name) => startService(stack, name, env))),
     );
     const results = await compare(dbs, services, [database, redis], size);
     const delay = await measureDelay(dbs.c, database, size.countedRequests);
@@ -80,7 +80,6 @@ export function run({ http: size }: Sizes): Promise<Report> {
         rate(HEADLINE_STACK, "portable", "plain", ["at least", 0.78]),
         rate(HEADLINE_STACK, "portable", "postgres store", ["at least", 1.2]),
         rate(HEADLINE_STACK, "portable", "redis store", ["above", 1]),
-        rate(HEADLINE_STACK, "joining", "C", ["at least", 0.95]),
         rate(PROVIDER_STACK, "C", "dbos", ["at least", 2]),
         cpu("portable", "C", 1.5),
         cpu(LARGE, "portable", 3),

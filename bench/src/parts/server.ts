@@ -42,10 +42,6 @@ export async function run({ server: size }: Sizes): Promise<Report> {
       ratio("replay", "classic", 0.35),
       ratio("wal", "classic", 0.65),
     ],
-    headlines: {
-      overTuned: over(costs.tuned.fresh, costs.idem.fresh),
-      overClassic: over(costs.classic.fresh, costs.idem.fresh),
-    },
     chart: {
       title: "Microseconds inside the server (less is better)",
       decimals: 1,
