@@ -13,6 +13,9 @@ BEGIN
     RAISE 'failing on request' USING ERRCODE = code;
 END $$;
 
+CREATE FUNCTION write_mark(mark text) RETURNS text LANGUAGE sql
+    AS $$ INSERT INTO work (mark) VALUES (mark) RETURNING 'written' $$;
+
 -- Stores a key as another service would have, or with no body, as idem_redact leaves it.
 CREATE FUNCTION seed(arguments text) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE

@@ -1,6 +1,7 @@
 // The cases for routes with a lease. They start the service themselves, because they kill it.
 import { describe } from "node:test";
 import { frozenCase, killCases } from "./leased-crashes.ts";
+import { providerCases } from "./leased-providers.ts";
 import { crowdCase, jobCases, renewalCases, routeCases } from "./leased-route.ts";
 import { openShop } from "./leased-shop.ts";
 import type { Command } from "./process.ts";
@@ -10,15 +11,18 @@ export interface Extent {
   thin?: boolean;
   /** How many requests wait at the provider at once. */
   crowd?: number;
+  /** Adds the cases on what a provider remembers. */
+  providers?: boolean;
 }
 
 /** No other suite may use the service's database at the same time. */
-export function leasedSuite(command: Command, { thin = false, crowd = 200 }: Extent = {}): void {
+export function leasedSuite(command: Command, { thin = false, crowd = 200, providers = false }: Extent = {}): void {
   const shop = openShop(command, thin ? undefined : command);
   const { provider, first } = shop;
   describe("a leased route", { concurrency: 4 }, () => routeCases(provider, first));
   describe("the job for abandoned keys", () => jobCases(provider, first));
   if (thin) return;
+  if (providers) describe("a provider's memory", () => providerCases(shop));
   describe("a slow provider", () => {
     renewalCases(provider, first);
     if (crowd > 0) crowdCase(provider, first, crowd);

@@ -32,6 +32,8 @@ export interface Hold {
 
 type Answer = [status: number, body: object];
 
+const OUTAGE: Answer = [500, { error: { type: "api_error", message: "The provider failed." } }];
+
 export class Provider {
   url = "";
   close = (): void => {};
@@ -39,6 +41,7 @@ export class Provider {
   private readonly answers = new Map<string, Answer>();
   /** The mark of each charge, by its id. */
   private readonly charges = new Map<string, string>();
+  private readonly failing = new Set<string>();
   private readonly holds = new Map<string, () => Promise<Order>>();
 
   async start(): Promise<this> {
@@ -55,13 +58,18 @@ export class Provider {
     return [...this.charges].filter(([, other]) => other === mark).map(([id]) => id);
   }
 
+  /** The next charge with this mark is made, but its answer is a 500, which is repeated like any other. */
+  failAfterCharging(mark: string): void {
+    this.failing.add(mark);
+  }
+
   /** From now on the keys that came with this mark are new again, as after the provider's retention. */
   forget(mark: string): void {
     for (const { key } of this.callsOf(mark)) this.answers.delete(key);
   }
 
   /** Stops the next request with this mark that comes to the point. */
-  hold(mark: string, point: Point): Hold {
+  hold(mark: string, point: Point | "occupied"): Hold {
     let release!: (order: Order) => void;
     const released = new Promise<Order>((resolve) => (release = resolve));
     const reached = new Promise<void>((resolve) => this.holds.set(`${point} ${mark}`, () => {
@@ -92,19 +100,18 @@ export class Provider {
     if (!mark) return [404, { error: { type: "invalid_request_error", message: `Nothing is at ${path}.` } }];
 
     const action = id ? "capture" : "charge";
-    const outage: Answer = [500, { error: { type: "api_error", message: "The provider failed." } }];
-    if ((await this.pass(mark, `${action}:asked`)) !== "go") return outage;
+    if ((await this.pass(mark, `${action}:asked`)) !== "go") return OUTAGE;
     const earlier = this.answers.get(key);
     const answer = earlier ?? (id ? [200, { id, object: "charge", captured: true }] : this.charge(mark, Number(form.get("amount"))));
     this.answers.set(key, answer);
     this.calls.set(mark, [...this.callsOf(mark), { action, key, repeated: earlier !== undefined }]);
-    return (await this.pass(mark, `${action}:done`)) === "go" ? answer : outage;
+    return (await this.pass(mark, `${action}:done`)) === "go" ? answer : OUTAGE;
   }
 
   private charge(mark: string, amount: number): Answer {
     if (amount === DECLINED) return [402, { error: { type: "card_error", code: "card_declined", message: "Declined." } }];
     const id = `ch_${randomUUID().replaceAll("-", "")}`;
     this.charges.set(id, mark);
-    return [200, { id, object: "charge", amount }];
+    return this.failing.delete(mark) ? OUTAGE : [200, { id, object: "charge", amount }];
   }
 }
