@@ -45,7 +45,7 @@ export class User {
   }
 
   async status(): Promise<string> {
-    return (await this.stage.column<string>("SELECT status FROM idem_lookup('key', scope => $1)", this.mark))[0]!;
+    return (await this.stage.column<string>("SELECT outcome FROM idem_lookup('key', scope => $1)", this.mark))[0]!;
   }
 }
 
