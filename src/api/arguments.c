@@ -177,6 +177,15 @@ argument_ttl(NullableDatum ttl)
 					  : to_positive_duration(ttl.value, "ttl");
 }
 
+/* A positive span. */
+Duration
+argument_required_ttl(NullableDatum ttl)
+{
+	if (ttl.isnull)
+		report_null("ttl");
+	return argument_ttl(ttl);
+}
+
 /* A positive span, or 0 for NULL. */
 Duration
 argument_lease(NullableDatum lease)
@@ -206,6 +215,15 @@ argument_wait(NullableDatum wait)
 	if (span < 0)
 		report_negative("wait");
 	return span;
+}
+
+/* NULL is refused, since taking it for false could let work run twice. */
+bool
+argument_force(NullableDatum force)
+{
+	if (force.isnull)
+		report_null("force");
+	return DatumGetBool(force.value);
 }
 
 /* A finite time, or NEVER for NULL. */

@@ -1,6 +1,6 @@
 /*
  * functions.c
- *	  The SQL functions for applications.
+ *	  The SQL functions that ask for a key.
  *
  * Each checks all of its arguments before it acts.
  */
@@ -12,33 +12,14 @@
 #include "api/insert.h"
 #include "api/result.h"
 #include "protocol/begin.h"
-#include "protocol/claims.h"
 #include "protocol/finish.h"
 #include "protocol/lookup.h"
 
 PG_FUNCTION_INFO_V1(idem_begin);
-PG_FUNCTION_INFO_V1(idem_finish);
-PG_FUNCTION_INFO_V1(idem_checkpoint);
-PG_FUNCTION_INFO_V1(idem_release);
 PG_FUNCTION_INFO_V1(idem_once);
 PG_FUNCTION_INFO_V1(idem_call);
 PG_FUNCTION_INFO_V1(idem_insert);
 PG_FUNCTION_INFO_V1(idem_lookup);
-
-/* A transaction may end its own claim under any role, so that its work can SET ROLE. */
-static int
-needs_to_end(NullableDatum key, NullableDatum scope, NullableDatum token)
-{
-	IdemKey claimed;
-
-	if (token.isnull && argument_is_key(key, scope))
-	{
-		claimed = argument_key(key, scope);
-		if (claim_find(&claimed) != NULL)
-			return NEEDS_TO_WRITE;
-	}
-	return NEEDS_GRANT | NEEDS_TO_WRITE;
-}
 
 PGDLLEXPORT Datum
 idem_begin(PG_FUNCTION_ARGS)
@@ -67,70 +48,6 @@ idem_begin(PG_FUNCTION_ARGS)
 
 	begin_key(&request, &result);
 	return result_datum(fcinfo, &result);
-}
-
-PGDLLEXPORT Datum
-idem_finish(PG_FUNCTION_ARGS)
-{
-	enum
-	{
-		KEY,
-		RESPONSE,
-		SCOPE,
-		RESPONSE_STATUS,
-		RESPONSE_BODY,
-		TOKEN
-	};
-	IdemKey key;
-	Response response;
-	IdemResult result;
-
-	enter_function("idem_finish()", needs_to_end(ARGUMENT(KEY), ARGUMENT(SCOPE), ARGUMENT(TOKEN)));
-	key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
-	response =
-		argument_response(ARGUMENT(RESPONSE), ARGUMENT(RESPONSE_STATUS), ARGUMENT(RESPONSE_BODY));
-
-	result = finish_key(&key, argument_token(ARGUMENT(TOKEN)), &response);
-	return result_datum(fcinfo, &result);
-}
-
-PGDLLEXPORT Datum
-idem_checkpoint(PG_FUNCTION_ARGS)
-{
-	enum
-	{
-		KEY,
-		CHECKPOINT,
-		SCOPE,
-		LEASE,
-		TOKEN
-	};
-	IdemKey key;
-	Duration lease;
-
-	enter_function("idem_checkpoint()", NEEDS_GRANT | NEEDS_TO_WRITE);
-	key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
-	lease = argument_lease(ARGUMENT(LEASE));
-
-	PG_RETURN_TIMESTAMPTZ(checkpoint_key(&key, argument_token(ARGUMENT(TOKEN)),
-										 argument_checkpoint(ARGUMENT(CHECKPOINT)), lease));
-}
-
-PGDLLEXPORT Datum
-idem_release(PG_FUNCTION_ARGS)
-{
-	enum
-	{
-		KEY,
-		SCOPE,
-		TOKEN
-	};
-	IdemKey key;
-
-	enter_function("idem_release()", needs_to_end(ARGUMENT(KEY), ARGUMENT(SCOPE), ARGUMENT(TOKEN)));
-	key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
-
-	PG_RETURN_BOOL(release_key(&key, argument_token(ARGUMENT(TOKEN))));
 }
 
 PGDLLEXPORT Datum

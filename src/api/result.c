@@ -97,13 +97,14 @@ count_field(int64 count)
 	return SQL_VALUE(Int64GetDatum(count));
 }
 
-static NullableDatum
-interval_field(Duration span)
+/* An interval with no days and no months. */
+Datum
+interval_datum(Duration span)
 {
 	Interval *interval = palloc0(sizeof(Interval));
 
 	interval->time = span;
-	return SQL_VALUE(IntervalPGetDatum(interval));
+	return IntervalPGetDatum(interval);
 }
 
 /* Forms the row of idem_stats(). */
@@ -126,7 +127,7 @@ statistics_datum(FunctionCallInfo fcinfo, const Statistics *statistics)
 	}
 	fields[OLDEST_REPLAY] = statistics->counts[COUNTER_REPLAYED] == 0
 								? SQL_NULL
-								: interval_field(statistics->oldest_replay);
+								: SQL_VALUE(interval_datum(statistics->oldest_replay));
 	fields[LAST_PURGE_AT] = time_or_null(statistics->last_purge_at);
 	return out_parameters(fcinfo, types, fields, COUNT);
 }
@@ -138,8 +139,8 @@ health_datum(FunctionCallInfo fcinfo, const Health *health)
 	static const Oid types[] = {INT8OID, INT8OID, INTERVALOID, INTERVALOID, INT8OID};
 	const NullableDatum fields[] = {
 		count_field(health->leased), count_field(health->abandoned),
-		health->abandoned == 0 ? SQL_NULL : interval_field(health->oldest_abandoned),
-		interval_field(health->purge_lag), count_field(health->total_bytes)};
+		health->abandoned == 0 ? SQL_NULL : SQL_VALUE(interval_datum(health->oldest_abandoned)),
+		SQL_VALUE(interval_datum(health->purge_lag)), count_field(health->total_bytes)};
 
 	return out_parameters(fcinfo, types, fields, lengthof(types));
 }

@@ -10,6 +10,7 @@
 #include "storage/health.h"
 
 extern Datum result_datum(FunctionCallInfo fcinfo, const IdemResult *result);
+extern Datum interval_datum(Duration span);
 extern Datum statistics_datum(FunctionCallInfo fcinfo, const Statistics *statistics);
 extern Datum health_datum(FunctionCallInfo fcinfo, const Health *health);
 

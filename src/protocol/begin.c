@@ -50,14 +50,17 @@ terms_for(const Request *request, const Probe *probe, KeyState state)
 									 ? LONG_AGO
 									 : time_after(request->issued_at, request->ttl)};
 
-	Assert(is_free(state));
-	if (state == KEY_ABANDONED)
+	Assert(state == KEY_ABSENT || is_left(state));
+	if (is_left(state))
 	{
 		const Terms *earlier = &probe->row.terms;
 
 		terms.attempt = earlier->attempt + (earlier->attempt < PG_INT32_MAX ? 1 : 0);
 		terms.created_at = earlier->created_at;
 		terms.keep_until = Max(terms.keep_until, earlier->keep_until);
+		terms.extended = earlier->extended;
+		if (earlier->extended)
+			terms.ttl = Max(terms.ttl, earlier->ttl);
 	}
 	else
 		refuse_if_untimely(request, probe->now);
@@ -71,7 +74,7 @@ note_key_taken(const Request *request, const Probe *probe, KeyState state)
 	citus_note_key();
 	counters_add(COUNTER_NEW, 1);
 	if (probe->found)
-		counters_add(state == KEY_ABANDONED ? COUNTER_TAKEN_OVER : COUNTER_EXPIRED_REUSED, 1);
+		counters_add(is_left(state) ? COUNTER_TAKEN_OVER : COUNTER_EXPIRED_REUSED, 1);
 }
 
 /* Stores the row of a free key and gives its lock back.  False if the key must be probed anew. */
@@ -96,8 +99,9 @@ take_lease(const Request *request, Probe *probe, KeyState state, IdemResult *res
 		.lease = {.expires_at = time_after(probe->now, request->lease),
 				  .has_token = true,
 				  .taken_here = true,
+				  .spent = state == KEY_INTERRUPTED,
 				  .token_hash = fingerprint_token(DatumGetUUIDP(token)),
-				  .checkpoint = state == KEY_ABANDONED ? probe->row.lease.checkpoint : SQL_NULL}};
+				  .checkpoint = is_left(state) ? probe->row.lease.checkpoint : SQL_NULL}};
 
 	if (state == KEY_ABSENT)
 		row.terms.created_at = probe->now;
@@ -183,6 +187,17 @@ begin_key(const Request *request, IdemResult *result)
 			return false;
 		*result = result_bare("in_progress");
 	}
+	else if (state == KEY_INTERRUPTED)
+	{
+		/* This too tells the client that work is done. */
+		probe_close(&probe);
+		if (wait_until_durable(&probe, deadline))
+		{
+			*result = result_bare("interrupted");
+			return false;
+		}
+		*result = result_bare("in_progress");
+	}
 	else
 	{
 		*result = result_bare("in_progress");
@@ -221,7 +236,7 @@ spend_key(const Request *request)
 	if (state != KEY_COMPLETED)
 		ereport(
 			ERROR, errcode(ERRCODE_IDEM_KEY_LEASED),
-			errmsg("idempotency key is leased or abandoned"), errdetail_key(&request->key),
+			errmsg("idempotency key is leased, abandoned or interrupted"), errdetail_key(&request->key),
 			errhint(
 				"Its work may be half done. Use idem_begin to wait for the key or to take it over."));
 
@@ -230,14 +245,14 @@ spend_key(const Request *request)
 }
 
 /*
- * For idem_recover: leases an abandoned key as a retry of its stored request
- * would, and answers for any other key as look_up_key does.  Does not keep the
- * key's lock.
+ * For idem_recover: leases an abandoned or interrupted key on the terms of its
+ * stored request, and answers for any other key as look_up_key does.  Does not
+ * keep the key's lock.
  */
 void
 recover_key(const IdemKey *key, Duration lease, IdemResult *result)
 {
-	while (look_up_key(key, result) == KEY_ABANDONED)
+	while (is_left(look_up_key(key, result)))
 	{
 		Request request = {.key = *key, .lease = lease, .issued_at = NEVER};
 		Probe probe;
@@ -247,7 +262,7 @@ recover_key(const IdemKey *key, Duration lease, IdemResult *result)
 			continue;
 
 		probe_open(&probe, key, RowExclusiveLock);
-		if (state_of(&probe) != KEY_ABANDONED)
+		if (!is_left(state_of(&probe)))
 		{
 			key_unlock(key, CurTransactionResourceOwner);
 			probe_discard(&probe);
@@ -256,7 +271,7 @@ recover_key(const IdemKey *key, Duration lease, IdemResult *result)
 
 		request.fingerprint = probe.row.terms.fingerprint;
 		request.ttl = probe.row.terms.ttl;
-		if (take_lease(&request, &probe, KEY_ABANDONED, result))
+		if (take_lease(&request, &probe, state_of(&probe), result))
 		{
 			probe_close_keeping_locks(&probe);
 			return;

@@ -27,14 +27,16 @@ look_up_key(const IdemKey *key, IdemResult *result)
 	state = state_of(&probe);
 	if (state == KEY_COMPLETED)
 		outcome = "completed";
-	else if (is_free(state) && claimed)
+	else if ((is_free(state) || is_left(state)) && claimed)
 		state = KEY_CLAIMED;
-	else if (is_free(state))
-		outcome = state == KEY_ABANDONED ? "abandoned" : "absent";
+	else if (is_left(state))
+		outcome = state == KEY_ABANDONED ? "abandoned" : "interrupted";
+	else if (state == KEY_ABSENT)
+		outcome = "absent";
 
 	*result = probe_is_stored(&probe) ? result_from_row(outcome, &probe.row) : result_bare(outcome);
 	probe_close(&probe);
-	if (state == KEY_COMPLETED)
+	if (state == KEY_COMPLETED || state == KEY_INTERRUPTED)
 		wait_until_durable(&probe, NEVER);
 	return state;
 }

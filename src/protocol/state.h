@@ -14,7 +14,8 @@ typedef enum KeyState
 	KEY_CLAIMED,	   /* another transaction holds its lock */
 	KEY_LEASED,
 	KEY_ABANDONED,
-	KEY_ABSENT /* or expired */
+	KEY_INTERRUPTED, /* abandoned after it was spent */
+	KEY_ABSENT		 /* or expired */
 } KeyState;
 
 /* What the rows say.  They do not show a claim. */
@@ -30,7 +31,16 @@ state_of(const Probe *probe)
 		return KEY_BEING_WRITTEN;
 	if (!stored)
 		return KEY_ABSENT;
-	return row_is_leased(&probe->row, probe->now) ? KEY_LEASED : KEY_ABANDONED;
+	if (row_is_leased(&probe->row, probe->now))
+		return KEY_LEASED;
+	return probe->row.lease.spent ? KEY_INTERRUPTED : KEY_ABANDONED;
+}
+
+/* Whether the key is unfinished and has no running lease, so that idem_recover could take it. */
+static inline bool
+is_left(KeyState state)
+{
+	return state == KEY_ABANDONED || state == KEY_INTERRUPTED;
 }
 
 /* Whether a request could take the key. */

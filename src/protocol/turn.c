@@ -90,9 +90,9 @@ probe_and_lock_if_free(const Request *request, Probe *probe, bool locked)
 }
 
 /*
- * Returns the key's state once it is free or completed, or patience has run
- * out.  The probe is then open, and the caller has the key's lock exactly if
- * the key is free.  Raises ID001 and ID005.
+ * Returns the key's state once it is free, completed or interrupted, or
+ * patience has run out.  The probe is then open, and the caller has the key's
+ * lock exactly if the key is free.  Raises ID001 and ID005.
  */
 KeyState
 wait_for_turn(const Request *request, Probe *probe, Patience patience)
@@ -109,8 +109,8 @@ wait_for_turn(const Request *request, Probe *probe, Patience patience)
 		TransactionId blocker;
 
 		state = probe_and_lock_if_free(request, probe, locked);
-		if (is_free(state) || state == KEY_COMPLETED || probe->now >= patience.deadline ||
-			(state == KEY_LEASED && !patience.for_leases))
+		if (is_free(state) || state == KEY_COMPLETED || state == KEY_INTERRUPTED ||
+			probe->now >= patience.deadline || (state == KEY_LEASED && !patience.for_leases))
 			break;
 
 		blocker = probe_blocker(probe);

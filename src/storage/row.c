@@ -7,10 +7,12 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
+#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/fmgrprotos.h"
 #include "utils/memutils.h"
@@ -20,6 +22,17 @@
 
 /* The columns that a key needs if it was never leased. */
 #define SHORT_COLUMN_COUNT COLUMN_ATTEMPT
+
+/*
+ * The column token_hash holds the token's digest, unless the lease is released,
+ * and then these marks.  A library that predates them finds the digest
+ * malformed and refuses that key, where it would overlook a mark elsewhere and
+ * run the key again.  A new column would make it refuse every key.
+ */
+#define MARK_SPENT 's'
+#define MARK_EXTENDED 'e'
+#define MAX_MARKS 2
+#define DIGEST_SIZE sizeof(((Digest *) NULL)->bytes)
 
 static const Oid column_types[COLUMN_COUNT] = {
 	[COLUMN_CREATED_AT] = TIMESTAMPTZOID,
@@ -91,21 +104,53 @@ row_read_state(TupleTableSlot *slot, KeyRow *row)
 	row->expires_at = row_expiry(slot);
 	row->finished = slot->tts_isnull[COLUMN_LEASE_EXPIRES_AT];
 	row->lease.expires_at = get_int64(slot, COLUMN_LEASE_EXPIRES_AT, LONG_AGO);
-	row->lease.has_token = !row->finished && !slot->tts_isnull[COLUMN_TOKEN_HASH];
+	row->lease.has_token =
+		!row->finished && !slot->tts_isnull[COLUMN_TOKEN_HASH] &&
+		toast_raw_datum_size(slot->tts_values[COLUMN_TOKEN_HASH]) >= VARHDRSZ + DIGEST_SIZE;
+}
+
+IDEM_NORETURN static void
+report_malformed_digest(void)
+{
+	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("idempotency key table holds a malformed digest"));
 }
 
 static Digest
-get_digest(const TupleTableSlot *slot, Column column)
+get_fingerprint(const TupleTableSlot *slot)
 {
-	const bytea *stored =
-		slot->tts_isnull[column] ? NULL : DatumGetByteaPP(slot->tts_values[column]);
+	const bytea *stored = slot->tts_isnull[COLUMN_FINGERPRINT]
+							  ? NULL
+							  : DatumGetByteaPP(slot->tts_values[COLUMN_FINGERPRINT]);
 	Digest digest;
 
-	if (stored == NULL || VARSIZE_ANY_EXHDR(stored) != sizeof(digest.bytes))
-		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-				errmsg("idempotency key table holds a malformed digest"));
-	memcpy(digest.bytes, VARDATA_ANY(stored), sizeof(digest.bytes));
+	if (stored == NULL || VARSIZE_ANY_EXHDR(stored) != DIGEST_SIZE)
+		report_malformed_digest();
+	memcpy(digest.bytes, VARDATA_ANY(stored), DIGEST_SIZE);
 	return digest;
+}
+
+static void
+read_token_and_marks(const TupleTableSlot *slot, KeyRow *row)
+{
+	Size digest_size = row->lease.has_token ? DIGEST_SIZE : 0;
+	const bytea *stored;
+
+	row->lease.spent = row->terms.extended = false;
+	if (row->finished || slot->tts_isnull[COLUMN_TOKEN_HASH])
+		return;
+
+	stored = DatumGetByteaPP(slot->tts_values[COLUMN_TOKEN_HASH]);
+	memcpy(row->lease.token_hash.bytes, VARDATA_ANY(stored), digest_size);
+	for (Size i = digest_size; i < VARSIZE_ANY_EXHDR(stored); i++)
+	{
+		if (VARDATA_ANY(stored)[i] == MARK_SPENT)
+			row->lease.spent = true;
+		else if (VARDATA_ANY(stored)[i] == MARK_EXTENDED)
+			row->terms.extended = true;
+		else
+			report_malformed_digest();
+	}
 }
 
 static void
@@ -134,7 +179,7 @@ row_read(TupleTableSlot *slot, KeyRow *row)
 {
 	row_read_state(slot, row);
 
-	row->terms.fingerprint = get_digest(slot, COLUMN_FINGERPRINT);
+	row->terms.fingerprint = get_fingerprint(slot);
 	row->terms.attempt =
 		slot->tts_isnull[COLUMN_ATTEMPT] ? 1 : DatumGetInt32(slot->tts_values[COLUMN_ATTEMPT]);
 	row->terms.created_at = get_int64(slot, COLUMN_CREATED_AT, LONG_AGO);
@@ -146,8 +191,7 @@ row_read(TupleTableSlot *slot, KeyRow *row)
 
 	/* lease_xid alone could be another cluster's, brought here by a dump or by replication. */
 	row->lease.taken_here = row->lease.has_token && row->written_here && has_our_lease_xid(slot);
-	if (row->lease.has_token)
-		row->lease.token_hash = get_digest(slot, COLUMN_TOKEN_HASH);
+	read_token_and_marks(slot, row);
 	row->lease.checkpoint = SQL_NULL;
 }
 
@@ -197,13 +241,24 @@ put(TupleTableSlot *slot, Column column, NullableDatum datum)
 }
 
 static NullableDatum
-digest_datum(const Digest *digest)
+bytea_datum(const void *bytes, Size size)
 {
-	bytea *value = palloc(VARHDRSZ + sizeof(digest->bytes));
+	return SQL_VALUE(PointerGetDatum(cstring_to_text_with_len(bytes, (int) size)));
+}
 
-	SET_VARSIZE(value, VARHDRSZ + sizeof(digest->bytes));
-	memcpy(VARDATA(value), digest->bytes, sizeof(digest->bytes));
-	return SQL_VALUE(PointerGetDatum(value));
+static void
+put_token_and_marks(TupleTableSlot *slot, const KeyRow *row)
+{
+	char bytes[DIGEST_SIZE + MAX_MARKS];
+	Size size = row->lease.has_token ? DIGEST_SIZE : 0;
+
+	memcpy(bytes, row->lease.token_hash.bytes, size);
+	if (row->lease.spent)
+		bytes[size++] = MARK_SPENT;
+	if (row->terms.extended)
+		bytes[size++] = MARK_EXTENDED;
+	if (size > 0)
+		put(slot, COLUMN_TOKEN_HASH, bytea_datum(bytes, size));
 }
 
 static void
@@ -213,8 +268,7 @@ put_lease(TupleTableSlot *slot, const KeyRow *row)
 	put(slot, COLUMN_TTL, SQL_VALUE(Int64GetDatum(row->terms.ttl)));
 	put(slot, COLUMN_KEEP_UNTIL, time_or_null(row->terms.keep_until));
 	put(slot, COLUMN_CHECKPOINT, row->lease.checkpoint);
-	if (row->lease.has_token)
-		put(slot, COLUMN_TOKEN_HASH, digest_datum(&row->lease.token_hash));
+	put_token_and_marks(slot, row);
 	if (row->lease.taken_here)
 		put(slot, COLUMN_LEASE_XID,
 			SQL_VALUE(FullTransactionIdGetDatum(GetTopFullTransactionId())));
@@ -273,7 +327,7 @@ row_form(Relation table, const IdemKey *key, const KeyRow *row)
 	memset(slot->tts_isnull, true, COLUMN_COUNT * sizeof(bool));
 	put(slot, COLUMN_KEY, SQL_VALUE(PointerGetDatum(key->key)));
 	put(slot, COLUMN_SCOPE, SQL_VALUE(PointerGetDatum(key->scope)));
-	put(slot, COLUMN_FINGERPRINT, digest_datum(&row->terms.fingerprint));
+	put(slot, COLUMN_FINGERPRINT, bytea_datum(row->terms.fingerprint.bytes, DIGEST_SIZE));
 	put(slot, COLUMN_CREATED_AT, SQL_VALUE(TimestampTzGetDatum(row->terms.created_at)));
 	put(slot, COLUMN_EXPIRES_AT, time_or_null(row->expires_at));
 	if (row->terms.attempt > 1)

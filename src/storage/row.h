@@ -53,6 +53,7 @@ typedef struct Terms
 	TimestampTz created_at; /* of the first attempt's row; NEVER while there is none */
 	Duration ttl;
 	TimestampTz keep_until; /* issued_at + ttl, or LONG_AGO */
+	bool extended;			/* by idem_extend, so that no later attempt lowers the ttl */
 } Terms;
 
 typedef struct Lease
@@ -60,6 +61,7 @@ typedef struct Lease
 	TimestampTz expires_at;
 	bool has_token;	 /* false once released */
 	bool taken_here; /* by the current transaction */
+	bool spent;		 /* by this attempt or an earlier one */
 	Digest token_hash;
 	NullableDatum checkpoint;
 } Lease;
@@ -98,6 +100,13 @@ static inline bool
 row_is_leased(const KeyRow *row, TimestampTz now)
 {
 	return !row->finished && row->lease.has_token && row->lease.expires_at > now;
+}
+
+/* Whether work is known to be done, so that the key must not be forgotten. */
+static inline bool
+lease_records_work(const Lease *lease)
+{
+	return lease->spent || !lease->checkpoint.isnull;
 }
 
 static inline KeyRow

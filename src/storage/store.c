@@ -71,6 +71,14 @@ store_delete(Relation table, ItemPointerData tid, TransactionId *holder)
 	return true;
 }
 
+/* Locks the row that the probe found until the transaction ends.  Fails as store_update does. */
+bool
+store_lock(Probe *probe)
+{
+	/* No other can have a row that we wrote. */
+	return probe->row.written_here || row_try_lock(probe->table, probe->tid, &probe->holder);
+}
+
 /*
  * Rewrites the row that the probe found.  Needs the key's lock, and leaves the
  * probe open.  Returns false if the row is gone or another has it; the caller
@@ -88,8 +96,7 @@ store_update(Probe *probe, const IdemKey *key, const KeyRow *row)
 
 	CheckCmdReplicaIdentity(probe->table, CMD_UPDATE);
 
-	/* No other can have a row that we wrote. */
-	if (!probe->row.written_here && !row_try_lock(probe->table, tid, &probe->holder))
+	if (!store_lock(probe))
 		return false;
 
 	slot = row_form(probe->table, key, row);
