@@ -35,7 +35,12 @@ END IF;
 
 -- @upgrades
 
+-- Replacing the view waits for its readers, so a run that changes nothing leaves it alone.
+IF installed_version IS DISTINCT FROM '@version@' OR to_regclass('idempotency.keys') IS NULL THEN
 -- @definitions install/view.sql
+END IF;
+
+-- @definitions install/version.sql
 -- @definitions protocol/time.sql
 -- @definitions protocol/settings.sql
 -- @definitions protocol/rights.sql
@@ -48,7 +53,9 @@ END IF;
 -- @definitions protocol/decide.sql
 -- @definitions protocol/begin.sql
 -- @definitions protocol/short.sql
+-- @definitions protocol/owner.sql
 -- @definitions protocol/finish.sql
+-- @definitions protocol/spend.sql
 -- @definitions protocol/handler.sql
 -- @definitions protocol/insert.sql
 -- @definitions protocol/commit.sql

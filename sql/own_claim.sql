@@ -18,17 +18,17 @@ INSERT INTO fixture.payments VALUES (1, 100);
 SELECT outcome, response FROM public.idem_finish('only', '1');
 COMMIT;
 
-SELECT token FROM idem_begin('leased', lease => '1h') \gset
+SELECT outcome FROM idem_begin('leased', lease => '1h');
 BEGIN;
 SELECT (idem_begin(key, scope => 's')).outcome FROM unnest('{finished, released}'::text[]) AS key;
 SELECT outcome FROM idem_begin('leased here', lease => '1h');
 SET LOCAL ROLE regress_idem_visitor;
 SELECT failure('SELECT ' || call) FROM unnest(ARRAY[
     $$ idem_finish('finished') $$, $$ idem_release('only') $$, $$ idem_finish(NULL) $$, $$ idem_release(' ') $$,
-    $$ idem_finish('finished', scope => 's', token => gen_random_uuid()) $$,
-    $$ idem_finish('leased here') $$, format($$ idem_release('leased', token => %L) $$, :'token'),
+    $$ idem_finish('leased here') $$, $$ idem_release('leased') $$,
     $$ idem_checkpoint('finished', scope => 's') $$, $$ idem_lookup('finished', 's') $$,
     $$ idem_begin('finished', scope => 's') $$]) AS call;
+SELECT failure($$ SELECT idem_finish('finished', scope => 's', token => gen_random_uuid()) $$);
 SELECT outcome FROM idem_finish('finished', '2', 's');
 SELECT idem_release('released', 's');
 SELECT failure($$ SELECT idem_finish('finished', scope => 's') $$), failure($$ SELECT idem_release('released', 's') $$);

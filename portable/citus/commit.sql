@@ -52,3 +52,18 @@ BEGIN
                               ELSE claims END;
     PERFORM set_config('idempotency_state.sent_claims', claims::text, true);
 END $$;
+
+-- A write on a worker gives this transaction no id, but it does lock the table here. A function that
+-- Citus is forced to delegate does not even that, so then any work on a worker counts.
+CREATE OR REPLACE FUNCTION idempotency.may_have_delegated() RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF (get_current_transaction_id()).transaction_number = 0 THEN RETURN false; END IF;
+    RETURN EXISTS (SELECT FROM pg_dist_object WHERE force_delegation);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.has_written() RETURNS boolean
+LANGUAGE sql
+RETURN current_setting('transaction_read_only') = 'off'
+       AND (pg_current_xact_id_if_assigned() IS NOT NULL OR idempotency.may_have_delegated())
+    OR idempotency.holds_write_lock();

@@ -41,7 +41,8 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.pin_shard(shard bigint) RETURNS boolean
 LANGUAGE sql RETURN lock_shard_metadata(5, ARRAY[shard]) IS NOT NULL; -- 5 is ShareLock
 
--- Whether this node takes the call. It takes one with no scope, to refuse it.
+-- Whether this node takes the call. It takes one with no scope, to refuse it. caller is NULL for a
+-- call that has a token, since only the key's node can judge that.
 CREATE OR REPLACE FUNCTION idempotency.is_here(caller name, scope text, writes boolean) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -52,7 +53,9 @@ BEGIN
 
     IF idempotency.needs_check(caller, 'key', scope) THEN
         -- The entry point decides whether a role may close an open claim.
-        IF idempotency.counter('idempotency_state.open_claims') = 0 THEN PERFORM idempotency.check_rights(caller); END IF;
+        IF caller IS NOT NULL AND idempotency.counter('idempotency_state.open_claims') = 0 THEN
+            PERFORM idempotency.check_rights(caller);
+        END IF;
         IF scope IS NULL OR writes AND current_setting('transaction_read_only') = 'on' THEN
             RETURN true;
         END IF;
@@ -65,12 +68,15 @@ BEGIN
 END $$;
 
 -- The build expands route_template.sql for each function that names a key. "packing" prepares the
--- arguments for the journey, and "claimed" is what watch_commit is told.
+-- arguments for the journey, "claimed" is what watch_commit is told, and "first_case" may answer at once.
 -- @set writes true
+-- @set first_case
+-- @set caller current_user
 -- @set packing settings := settings || idempotency.pack_request(request, request_body); request := NULL; request_body := NULL;
 -- @set claimed nullif((answer).outcome = 'new' AND lease IS NULL, false)
 -- @route idem_begin
 
+-- @set caller CASE WHEN token IS NULL THEN current_user END
 -- @set claimed CASE WHEN token IS NULL THEN false END
 -- @set packing PERFORM idempotency.check_sendable('response', response, response_body);
 -- @route idem_finish
@@ -78,9 +84,17 @@ END $$;
 -- @route idem_release
 
 -- @set claimed NULL
--- @route idem_recover
+-- @route idem_forget
+-- @route idem_extend
+-- @set first_case WHEN force IS FALSE AND NOT idempotency.has_written() THEN false
+-- @route idem_spend
+-- @set first_case
 -- @set packing PERFORM idempotency.check_sendable('checkpoint', checkpoint, NULL);
 -- @route idem_checkpoint
+
+-- @set caller current_user
+-- @set packing NULL;
+-- @route idem_recover
 -- @set packing settings := settings || idempotency.pack_request(request, NULL); request := NULL;
 -- @route idem_once
 

@@ -43,6 +43,7 @@ LANGUAGE sql SET citus.function_opens_transaction_block = on
 RETURN idempotency.relay_@entry@(@arguments@);
 
 CREATE OR REPLACE FUNCTION @schema@.@function@(@parameters@) RETURNS @result@ LANGUAGE sql
-RETURN CASE WHEN idempotency.is_here(current_user, scope, @writes@)
+RETURN CASE @first_case@
+            WHEN idempotency.is_here(@caller@, scope, @writes@)
             THEN idempotency.@entry@(current_user COLLATE "default", @arguments@)
             ELSE idempotency.send_@entry@(@arguments@) END;

@@ -4,6 +4,8 @@ concat(proname, '(', oidvectortypes(proargtypes), ')') IN (
     'idem_finish(text, jsonb, text, integer, bytea, uuid)',
     'idem_checkpoint(text, jsonb, text, interval, uuid)',
     'idem_release(text, text, uuid)',
+    'idem_spend(text, text, uuid, boolean)', 'idem_forget(text, text, uuid)',
+    'idem_extend(text, interval, text, uuid)',
     'idem_once(text, jsonb, text, interval, timestamp with time zone)',
     'idem_call(text, text, jsonb, text, interval, interval, timestamp with time zone)',
     'idem_insert(text, regclass, jsonb, text, interval, interval, timestamp with time zone, text[])',

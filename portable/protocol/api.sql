@@ -23,6 +23,20 @@ CREATE OR REPLACE FUNCTION @schema@.idem_release(key text, scope text = '', toke
 RETURNS boolean LANGUAGE sql
 RETURN idempotency.release(current_user, key, scope, token);
 
+-- The planner inlines the test, so a reader calls no function.
+CREATE OR REPLACE FUNCTION @schema@.idem_spend(key text, scope text = '', token uuid = NULL, force boolean = false)
+RETURNS boolean LANGUAGE sql
+RETURN CASE WHEN force IS FALSE AND NOT idempotency.has_written() THEN false
+            ELSE idempotency.spend(current_user, key, scope, token, force) END;
+
+CREATE OR REPLACE FUNCTION @schema@.idem_forget(key text, scope text = '', token uuid = NULL)
+RETURNS boolean LANGUAGE sql
+RETURN idempotency.forget(current_user, key, scope, token);
+
+CREATE OR REPLACE FUNCTION @schema@.idem_extend(key text, ttl interval, scope text = '', token uuid = NULL)
+RETURNS interval LANGUAGE sql
+RETURN idempotency.extend(current_user, key, ttl, scope, token);
+
 CREATE OR REPLACE FUNCTION @schema@.idem_once(
     key text, request jsonb = NULL, scope text = '', ttl interval = NULL, issued_at timestamptz = NULL)
 RETURNS boolean LANGUAGE sql
@@ -88,6 +102,12 @@ COMMENT ON FUNCTION @schema@.idem_checkpoint(text, jsonb, text, interval, uuid) 
     'save the progress of a leased key, and optionally renew the lease';
 COMMENT ON FUNCTION @schema@.idem_release(text, text, uuid) IS
     'give up a claim or a lease without a response';
+COMMENT ON FUNCTION @schema@.idem_spend(text, text, uuid, boolean) IS
+    'mark a leased key as spent if this transaction has written, so that it never runs again';
+COMMENT ON FUNCTION @schema@.idem_forget(text, text, uuid) IS
+    'delete a lease that is not spent and has no checkpoint';
+COMMENT ON FUNCTION @schema@.idem_extend(text, interval, text, uuid) IS
+    'raise the ttl of a leased key';
 COMMENT ON FUNCTION @schema@.idem_once(text, jsonb, text, interval, timestamptz) IS
     'spend a key: true the first time, false after';
 COMMENT ON FUNCTION @schema@.idem_call(text, text, jsonb, text, interval, interval, timestamptz) IS

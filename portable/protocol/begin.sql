@@ -25,7 +25,7 @@ EXCEPTION WHEN SQLSTATE 'ID000' THEN
 END $$;
 
 -- PL/pgSQL prepares every expression anew in every transaction, at a cost that grows with its size.
--- So a replay and a transaction's first plain claim have short cuts past decide.
+-- So a replay and a transaction's first new key have short cuts past decide.
 --
 -- The name is not begin, which psql would take for the start of a block when it restores a dump.
 CREATE OR REPLACE FUNCTION idempotency.begin_key(
@@ -70,9 +70,14 @@ BEGIN
                           NULL::jsonb);
             RETURN;
         END IF;
+    ELSIF lease IS NOT NULL THEN
+        IF issued_at IS NULL AND NOT idempotency.is_set('citus.version') THEN
+            result := idempotency.insert_lease(key, scope, ttl_microseconds, lease_microseconds, digest);
+            IF result.outcome IS NOT NULL THEN RETURN; END IF;
+        END IF;
     ELSE
         hash := idempotency.key_hash(key, scope);
-        IF lease IS NULL AND issued_at IS NULL AND idempotency.try_first_lock(hash) THEN
+        IF issued_at IS NULL AND idempotency.try_first_lock(hash) THEN
             INSERT INTO idempotency.key_store (created_at, expires_at, key, scope, fingerprint, ttl_microseconds)
             VALUES ('-infinity', '-infinity', key, scope, digest, ttl_microseconds)
             ON CONFLICT ON CONSTRAINT key_store_pkey DO NOTHING;
@@ -109,7 +114,7 @@ BEGIN
     END IF;
 
     outcome := (idempotency.decide('once', key, scope, ttl_microseconds, NULL, NULL, issued_at, digest)).outcome;
-    IF outcome = 'in_progress' THEN
+    IF outcome IN ('in_progress', 'interrupted') THEN
         RAISE 'idempotency key is leased or abandoned'
             USING ERRCODE = 'ID002', DETAIL = idempotency.name_key(key, scope),
                   HINT = 'Its work may be half done. Use idem_begin to wait for the key or to take it over.';
@@ -142,6 +147,6 @@ BEGIN
     IF state NOT IN ('absent', 'expired') THEN result := idempotency.describe(state, stored); END IF;
     result.outcome := CASE WHEN state = 'completed' THEN state
                            WHEN state = 'leased' OR taken THEN 'in_progress'
-                           WHEN state = 'abandoned' THEN state
+                           WHEN state IN ('abandoned', 'interrupted') THEN state
                            ELSE 'absent' END;
 END $$;

@@ -78,7 +78,7 @@ BEGIN
         state := idempotency.state_of(stored, moment);
 
         IF purpose = 'recover' THEN
-            IF state <> 'abandoned' THEN RETURN; END IF;
+            IF state NOT IN ('abandoned', 'interrupted') THEN RETURN; END IF;
             fingerprint := stored.fingerprint;
             ttl := coalesce(stored.ttl_microseconds, 0);
         ELSIF state = 'completed' AND stored.fingerprint = fingerprint THEN
@@ -88,7 +88,8 @@ BEGIN
             PERFORM idempotency.refuse_if_conflicting(stored, fingerprint);
         END IF;
 
-        IF state = 'leased' OR state = 'abandoned' AND purpose = 'once' THEN
+        IF state = 'leased' OR (state, purpose) = ('abandoned', 'once')
+           OR state = 'interrupted' AND purpose <> 'recover' THEN
             obstacle := CASE WHEN idempotency.is_locked_by_other(hash) THEN 'key' ELSE 'lease' END;
         ELSIF state = 'absent' THEN
             obstacle := CASE WHEN NOT idempotency.try_lock_key(hash) THEN 'key' END;
@@ -109,7 +110,7 @@ BEGIN
                 result.lease_expires_at := wanted.lease_expires_at;
             END IF;
 
-            IF state = 'abandoned' THEN
+            IF state IN ('abandoned', 'interrupted') THEN
                 wanted := idempotency.take_over(stored, wanted);
                 EXIT;
             END IF;
@@ -131,7 +132,10 @@ BEGIN
         patience := CASE WHEN obstacle = 'row' AND wait IS NULL AND NOT idempotency.has_bulk_rival(hash)
                          THEN 'infinity' ELSE deadline END;
         IF obstacle = 'lease' THEN PERFORM idempotency.check_snapshot(key, scope); END IF;
-        IF clock_timestamp() >= patience OR purpose = 'once' AND obstacle = 'lease' THEN
+        IF (state, obstacle) = ('interrupted', 'lease') THEN
+            result.outcome := state;
+            RETURN;
+        ELSIF clock_timestamp() >= patience OR purpose = 'once' AND obstacle = 'lease' THEN
             result.outcome := 'in_progress';
             result.lease_expires_at := CASE state WHEN 'leased' THEN stored.lease_expires_at END;
             RETURN;

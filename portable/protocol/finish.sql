@@ -1,71 +1,4 @@
--- What the owner of a key can do with it: finish, checkpoint, release.
---
--- The owner is the transaction with an open claim, or else whoever shows the lease's token, or the
--- transaction that took that lease. A lease is checked under the lock of its row, which fences a
--- former owner.
-
--- This spells out is_leased_here. Citus cannot order two SQL functions on the row of which one calls
--- the other.
-CREATE OR REPLACE FUNCTION idempotency.is_owner(stored idempotency.key_store, token uuid)
-RETURNS boolean LANGUAGE sql STABLE
-RETURN CASE WHEN token IS NULL
-            THEN (stored).expires_at = '-infinity'
-                 OR (stored).lease_xid = pg_current_xact_id_if_assigned()
-                    AND (stored).finished_at = transaction_timestamp()
-            ELSE (stored).token_hash = sha256(uuid_send(token)) END IS TRUE;
-
--- The key's row, locked, if the caller owns the key. A stranger neither waits nor locks.
-CREATE OR REPLACE FUNCTION idempotency.lock_own_row(key text, scope text, token uuid)
-RETURNS idempotency.key_store LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
-DECLARE
-    stored idempotency.key_store;
-BEGIN
-    LOOP
-        stored := idempotency.read_row(key, scope);
-        IF NOT idempotency.is_owner(stored, token) THEN
-            PERFORM idempotency.check_snapshot(key, scope);
-            RETURN NULL;
-        ELSIF token IS NULL OR idempotency.is_leased_here(stored) THEN
-            RETURN stored; -- this transaction wrote it
-        END IF;
-
-        SELECT * INTO stored FROM idempotency.key_store AS s WHERE s.key = key AND s.scope = scope
-        FOR UPDATE SKIP LOCKED;
-        IF idempotency.is_owner(stored, token) THEN
-            -- This only tells others that the key is being written, so it may fail.
-            PERFORM idempotency.try_lock_key(idempotency.key_hash(key, scope));
-            RETURN stored;
-        END IF;
-
-        -- A transaction that ends lets go of its rows before its key locks. Were we woken by the
-        -- row, we would often find the key lock still taken, and have to write without it.
-        PERFORM idempotency.await_unlocked_key(idempotency.key_hash(key, scope));
-        PERFORM idempotency.await_row(key, scope, 'infinity');
-    END LOOP;
-END $$;
-
-CREATE OR REPLACE FUNCTION idempotency.refuse_stranger(key text, scope text, token uuid) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RAISE 'idempotency key is not owned by the caller'
-        USING ERRCODE = 'ID003', DETAIL = idempotency.name_key(key, scope),
-              HINT = CASE WHEN token IS NOT NULL
-                  THEN 'The token is wrong, or the key has been finished, released, taken over or '
-                       'deleted. idem_lookup tells what became of it.'
-                  ELSE 'Go on only if idem_begin answered "new", and finish once, with the same scope, '
-                       'in the same transaction. After a commit, a leased key needs its token.' END;
-END $$;
-
--- A transaction may close its own claim under any role.
-CREATE OR REPLACE FUNCTION idempotency.check_closing(writer text, caller name, key text, scope text, token uuid)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF token IS NOT NULL OR (idempotency.read_row(key, scope)).expires_at IS DISTINCT FROM '-infinity' THEN
-        PERFORM idempotency.check_rights(caller);
-    END IF;
-    PERFORM idempotency.check_writable(writer), idempotency.check_key(key, scope);
-END $$;
+-- What the owner of a key can do with it: finish, checkpoint, extend, release.
 
 CREATE OR REPLACE FUNCTION idempotency.uncount_claim() RETURNS text
 LANGUAGE sql
@@ -85,6 +18,8 @@ DECLARE
     moment timestamptz;
     expiry timestamptz;
     place tid;
+    attempt integer;
+    is_locked boolean; -- an assignment costs less than PERFORM
 BEGIN
     -- The claim of short.sql. It is finished here, because one more call of a function would show.
     IF claim[1] = key AND claim[2] = scope AND token IS NULL THEN
@@ -114,8 +49,27 @@ BEGIN
         RETURN;
     END IF;
 
+    -- The short cut, for a lease whose row nobody has locked.
+    IF token IS NOT NULL THEN
+        IF current_setting('transaction_read_only') = 'off' AND idempotency.is_plainly_small(response, response_body) THEN
+            moment := clock_timestamp();
+            UPDATE idempotency.key_store AS s
+            SET finished_at = moment, response = response, response_status = response_status,
+                response_body = response_body, ttl_microseconds = NULL, lease_expires_at = NULL,
+                lease_xid = NULL, keep_until = NULL, token_hash = NULL, checkpoint = NULL,
+                expires_at = greatest(idempotency.time_after(moment, coalesce(s.ttl_microseconds, 0)), s.keep_until)
+            WHERE s.key = key AND s.scope = scope AND s.xmax = '0'
+              AND substr(s.token_hash, 1, 32) = sha256(uuid_send(token))
+            RETURNING s.expires_at, coalesce(s.attempt, 1) INTO expiry, attempt;
+            IF FOUND THEN
+                is_locked := idempotency.try_lock_key(idempotency.key_hash(key, scope));
+                result := ROW('new'::text, response, response_status, response_body, expiry, attempt, NULL::uuid,
+                              NULL::timestamptz, NULL::jsonb);
+                RETURN;
+            END IF;
+        END IF;
     -- The short cut, for a transaction's only open claim if it has taken nothing over.
-    IF current_setting('idempotency_state.open_claims', true) = '1' AND token IS NULL
+    ELSIF current_setting('idempotency_state.open_claims', true) = '1'
        AND NOT idempotency.is_set('idempotency_state.unread_claim')
        AND current_setting('transaction_read_only') = 'off'
        AND idempotency.is_plainly_small(response, response_body) THEN
@@ -153,7 +107,7 @@ BEGIN
     END IF;
 
     IF stored.key IS NULL THEN
-        PERFORM idempotency.refuse_stranger(key, scope, token);
+        PERFORM idempotency.check_stranger(caller, key, scope), idempotency.refuse_stranger(key, scope, token);
     ELSIF stored.expires_at = '-infinity' THEN
         PERFORM idempotency.uncount_claim();
     END IF;
@@ -196,27 +150,39 @@ DECLARE
     lease_end timestamptz;
 BEGIN
     IF idempotency.needs_check(caller, key, scope) THEN
-        PERFORM idempotency.check_call('idem_checkpoint', caller, key, scope);
+        PERFORM idempotency.check_closing('idem_checkpoint', caller, key, scope, token);
     END IF;
     renewal := idempotency.duration(lease, 'lease');
     IF NOT idempotency.is_plainly_small(checkpoint, NULL) THEN
         PERFORM idempotency.check_size('checkpoint', checkpoint, NULL);
     END IF;
 
-    stored := idempotency.lock_own_row(key, scope, token);
-    IF stored.key IS NULL THEN
-        PERFORM idempotency.refuse_stranger(key, scope, token);
-    ELSIF stored.expires_at = '-infinity' THEN
-        RAISE 'cannot checkpoint a key that was begun without a lease'
-            USING ERRCODE = 'invalid_parameter_value', DETAIL = idempotency.name_key(key, scope),
-                  HINT = 'Pass the argument lease to idem_begin.';
-    END IF;
-
+    stored := idempotency.lock_own_lease('checkpoint', caller, key, scope, token);
     lease_end := coalesce(idempotency.time_after(clock_timestamp(), renewal), stored.lease_expires_at);
     UPDATE idempotency.key_store AS s
     SET checkpoint = coalesce(checkpoint, s.checkpoint), lease_expires_at = lease_end
     WHERE s.key = key AND s.scope = scope;
     RETURN lease_end;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.extend(caller name, key text, ttl interval, scope text, token uuid)
+RETURNS interval
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    in_force bigint;
+    stored idempotency.key_store;
+BEGIN
+    PERFORM idempotency.check_closing('idem_extend', caller, key, scope, token);
+    IF ttl IS NULL THEN PERFORM idempotency.refuse_argument('ttl', 'must not be null'); END IF;
+    in_force := idempotency.duration(ttl, 'ttl');
+
+    stored := idempotency.lock_own_lease('extend', caller, key, scope, token);
+    in_force := greatest(in_force, stored.ttl_microseconds);
+    IF NOT idempotency.has_mark(stored.token_hash, 'e') THEN stored.token_hash := stored.token_hash || 'e'; END IF;
+    UPDATE idempotency.key_store AS s SET ttl_microseconds = in_force, token_hash = stored.token_hash
+    WHERE s.key = key AND s.scope = scope;
+    RETURN justify_hours(in_force * interval '1 microsecond');
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.release(caller name, key text, scope text, token uuid)
@@ -233,6 +199,7 @@ BEGIN
 
     stored := idempotency.lock_own_row(key, scope, token);
     IF stored.key IS NULL THEN
+        PERFORM idempotency.check_stranger(caller, key, scope);
         RETURN false;
     ELSIF stored.expires_at = '-infinity' THEN
         PERFORM idempotency.uncount_claim();
@@ -244,12 +211,11 @@ BEGIN
     ELSE
         moment := clock_timestamp();
         stored.lease_expires_at := least(stored.lease_expires_at, moment);
-        stored.token_hash := NULL;
+        stored.token_hash := nullif(idempotency.marks(stored.token_hash), '');
         stored.lease_xid := NULL;
         stored.finished_at := NULL;
 
-        -- A checkpoint records outside work, which must not be forgotten.
-        IF stored.checkpoint IS NULL THEN
+        IF NOT idempotency.records_work(stored.token_hash, stored.checkpoint) THEN
             stored.expires_at := greatest(
                 idempotency.time_after(moment, coalesce(stored.ttl_microseconds, 0)), stored.keep_until);
         END IF;

@@ -85,7 +85,7 @@ BEGIN
     PERFORM pg_advisory_xact_lock(idempotency.key_hash(key, scope));
     PERFORM set_config('lock_timeout', caller_timeout, true);
     IF idempotency.state_of(idempotency.read_row(key, scope), clock_timestamp())
-       IN ('completed', 'leased') THEN
+       IN ('completed', 'leased', 'interrupted') THEN
         RAISE SQLSTATE 'ID000';
     END IF;
 EXCEPTION
@@ -119,8 +119,8 @@ EXCEPTION
         PERFORM idempotency.pass_on_timeout(deadline);
 END $$;
 
--- Takes the key lock and locks the key's row, if that is still expired or abandoned. The answer is
--- NULL on success, and otherwise what to wait for: the key or the row.
+-- Takes the key lock and locks the key's row, if that is still expired or left unfinished. The
+-- answer is NULL on success, and otherwise what to wait for: the key or the row.
 CREATE OR REPLACE FUNCTION idempotency.lock_key_and_row(key text, scope text) RETURNS text
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
@@ -132,7 +132,7 @@ BEGIN
     PERFORM FROM idempotency.key_store AS s
     WHERE s.key = key AND s.scope = scope AND s.expires_at IS DISTINCT FROM '-infinity'
       AND (s.expires_at <= moment OR s.lease_expires_at <= moment
-           OR s.lease_expires_at IS NOT NULL AND s.token_hash IS NULL)
+           OR s.lease_expires_at IS NOT NULL AND coalesce(length(s.token_hash), 0) < 32)
     FOR UPDATE SKIP LOCKED;
     RETURN CASE WHEN NOT FOUND THEN 'row' END;
 END $$;

@@ -11,9 +11,9 @@ BEGIN
                                  idempotency.duration(lease, 'lease'), NULL, NULL);
     IF result.outcome = 'new' THEN RETURN; END IF;
 
-    -- A key that is abandoned now was another's a moment ago.
+    -- A key that is left unfinished now was another's a moment ago.
     result := idempotency.lookup(caller, key, scope);
-    IF result.outcome = 'abandoned' THEN result.outcome := 'in_progress'; END IF;
+    IF result.outcome IN ('abandoned', 'interrupted') THEN result.outcome := 'in_progress'; END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.redact(
@@ -91,7 +91,7 @@ BEGIN
     SELECT count(*) FILTER (WHERE is_live), count(*) FILTER (WHERE NOT is_live),
            min(lease_expires_at) FILTER (WHERE NOT is_live)
     INTO leased, abandoned, earliest
-    FROM (SELECT lease_expires_at, token_hash IS NOT NULL AND lease_expires_at > moment AS is_live
+    FROM (SELECT lease_expires_at, coalesce(length(token_hash), 0) >= 32 AND lease_expires_at > moment AS is_live
           FROM idempotency.key_store WHERE expires_at IS NULL AND lease_expires_at IS NOT NULL) AS unfinished;
     oldest_abandoned := moment - earliest;
 

@@ -39,17 +39,20 @@ BEGIN
           AND (grantee = 0 OR pg_has_role(who, grantee, membership)));
 END $$;
 
-CREATE OR REPLACE FUNCTION idempotency.check_rights(caller name) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency.is_allowed(caller name) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     assumed name := idempotency.assumed_role();
 BEGIN
-    IF idempotency.is_granted(coalesce(caller, assumed), 'USAGE')
+    RETURN idempotency.is_granted(coalesce(caller, assumed), 'USAGE')
        AND (NOT idempotency.reaches_all_schemas(assumed) OR idempotency.is_granted(assumed, 'MEMBER'))
-       AND (NOT idempotency.reaches_all_schemas(session_user)
-            OR idempotency.is_granted(session_user, 'MEMBER')) THEN
-        RETURN;
-    END IF;
+       AND (NOT idempotency.reaches_all_schemas(session_user) OR idempotency.is_granted(session_user, 'MEMBER'));
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.check_rights(caller name) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF idempotency.is_allowed(caller) THEN RETURN; END IF;
     RAISE 'permission denied to use idempotency keys'
         USING ERRCODE = 'insufficient_privilege',
               HINT = 'Grant USAGE on the schema idempotency only to a service''s own role, because it opens '

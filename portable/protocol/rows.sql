@@ -3,6 +3,18 @@
 -- A CLAIM is a row whose expires_at is -infinity. It never commits (commit.sql), so only its own
 -- transaction sees it.
 
+-- The column token_hash has the token's digest, unless the lease is released, and then the MARKS:
+-- s if the key is spent, and e if its ttl was extended.
+CREATE OR REPLACE FUNCTION idempotency.marks(token_hash bytea) RETURNS bytea
+LANGUAGE sql IMMUTABLE RETURN coalesce(substr(token_hash, (length(token_hash) & 32) + 1), '');
+
+CREATE OR REPLACE FUNCTION idempotency.has_mark(token_hash bytea, mark bytea) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN position(mark IN idempotency.marks(token_hash)) > 0;
+
+-- Whether work is known to be done, so that the key must not be forgotten.
+CREATE OR REPLACE FUNCTION idempotency.records_work(token_hash bytea, checkpoint jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN idempotency.has_mark(token_hash, 's') OR checkpoint IS NOT NULL;
+
 -- A row of NULLs, which read_row gives for no row, is absent.
 CREATE OR REPLACE FUNCTION idempotency.state_of(stored idempotency.key_store, moment timestamptz)
 RETURNS text LANGUAGE sql IMMUTABLE
@@ -10,7 +22,8 @@ RETURN CASE WHEN (stored).created_at IS NULL THEN 'absent'
             WHEN (stored).expires_at = '-infinity' THEN 'claimed'
             WHEN (stored).expires_at <= moment THEN 'expired'
             WHEN (stored).lease_expires_at IS NULL THEN 'completed'
-            WHEN (stored).token_hash IS NOT NULL AND (stored).lease_expires_at > moment THEN 'leased'
+            WHEN length((stored).token_hash) >= 32 AND (stored).lease_expires_at > moment THEN 'leased'
+            WHEN idempotency.has_mark((stored).token_hash, 's') THEN 'interrupted'
             ELSE 'abandoned' END;
 
 CREATE OR REPLACE FUNCTION idempotency.is_leased_here(stored idempotency.key_store) RETURNS boolean

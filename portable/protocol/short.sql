@@ -1,5 +1,5 @@
 -- The SHORT WAY, on which the packages' HTTP guard begins a key with a fingerprint of its own making.
--- Released packages call short_begin, so its arguments and its answers are final.
+-- Released packages call short_begin and short_lease, so their arguments and answers are final.
 --
 -- A SHORT CLAIM writes no row. It is the key lock, a setting that has the terms, and a cursor that
 -- refuses the commit, since the server runs a cursor WITH HOLD then. idem_finish inserts the completed
@@ -80,6 +80,35 @@ BEGIN
     END IF;
 
     result := idempotency.decide('claim', key, scope, ttl_microseconds, wait_microseconds, NULL, NULL, fingerprint);
+END $$;
+
+-- An entry point, which answers as idem_begin does with a lease. The lease is an ordinary one.
+CREATE OR REPLACE FUNCTION idempotency.short_lease(
+    caller name, key text, fingerprint bytea, scope text, ttl interval, wait interval, lease interval,
+    OUT result @schema@.idem_result)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    ttl_microseconds bigint;
+    wait_microseconds bigint;
+    lease_microseconds bigint;
+BEGIN
+    IF idempotency.needs_check(caller, key, scope) OR length(fingerprint) IS DISTINCT FROM 32
+       OR lease IS NULL OR idempotency.is_set('citus.version') THEN
+        PERFORM idempotency.check_short_call(caller, key, fingerprint, scope);
+        IF lease IS NULL THEN PERFORM idempotency.refuse_argument('lease', 'must not be null'); END IF;
+    END IF;
+    ttl_microseconds := coalesce(idempotency.duration(ttl, 'ttl'), idempotency.default_ttl());
+    wait_microseconds := idempotency.duration(wait, 'wait');
+    lease_microseconds := idempotency.duration(lease, 'lease');
+
+    PERFORM FROM idempotency.key_store AS s WHERE s.key = key AND s.scope = scope;
+    IF NOT FOUND THEN
+        result := idempotency.insert_lease(key, scope, ttl_microseconds, lease_microseconds, fingerprint);
+        IF result.outcome IS NOT NULL THEN RETURN; END IF;
+    END IF;
+    result := idempotency.decide('lease', key, scope, ttl_microseconds, wait_microseconds, lease_microseconds,
+                                 NULL, fingerprint);
 END $$;
 
 -- On Citus the key may belong to another node. The error is the one that a package gets from the C

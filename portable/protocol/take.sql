@@ -33,6 +33,26 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN NULL;
 END $$;
 
+-- The short cut past decide, for a lease on a key that had no row, if it is the transaction's first
+-- key. The outcome is NULL if decide must take over.
+CREATE OR REPLACE FUNCTION idempotency.insert_lease(key text, scope text, ttl bigint, lease bigint, fingerprint bytea)
+RETURNS @schema@.idem_result LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    token uuid := gen_random_uuid();
+    moment timestamptz := clock_timestamp();
+    lease_end timestamptz := idempotency.time_after(moment, lease);
+BEGIN
+    IF NOT idempotency.try_first_lock(idempotency.key_hash(key, scope)) THEN RETURN NULL; END IF;
+    INSERT INTO idempotency.key_store (created_at, key, scope, fingerprint, finished_at, lease_expires_at,
+                                       lease_xid, ttl_microseconds, token_hash)
+    VALUES (moment, key, scope, fingerprint, transaction_timestamp(), lease_end, pg_current_xact_id(), ttl,
+            sha256(uuid_send(token)))
+    ON CONFLICT ON CONSTRAINT key_store_pkey DO NOTHING;
+    IF NOT FOUND THEN RETURN NULL; END IF;
+    RETURN ROW('new'::text, NULL::jsonb, NULL::integer, NULL::bytea, NULL::timestamptz, 1, token, lease_end, NULL::jsonb);
+END $$;
+
 -- The caller has locked the row. A logical subscriber may have purged it, and would skip an update.
 CREATE OR REPLACE FUNCTION idempotency.replace_row(wanted idempotency.key_store) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -41,7 +61,7 @@ BEGIN
     RETURN idempotency.insert_row(wanted);
 END $$;
 
--- Gives an abandoned key, whose row the caller has locked, to its next attempt. Returns the new row.
+-- Gives an unfinished key, whose row the caller has locked, to its next attempt. Returns the new row.
 CREATE OR REPLACE FUNCTION idempotency.take_over(stored idempotency.key_store,
                                                  INOUT wanted idempotency.key_store)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -50,6 +70,10 @@ BEGIN
     wanted.attempt := least(coalesce(stored.attempt, 1), 2147483646) + 1;
     wanted.keep_until := greatest(stored.keep_until, wanted.keep_until);
     wanted.checkpoint := stored.checkpoint;
+    wanted.token_hash := wanted.token_hash || idempotency.marks(stored.token_hash);
+    IF idempotency.has_mark(stored.token_hash, 'e') THEN
+        wanted.ttl_microseconds := greatest(stored.ttl_microseconds, wanted.ttl_microseconds);
+    END IF;
     IF wanted.expires_at = '-infinity' THEN
         wanted.lease_expires_at := stored.lease_expires_at;
         stored.checkpoint := NULL;

@@ -52,4 +52,13 @@ SELECT string_agg(proname, ' ' ORDER BY proname) FROM pg_proc WHERE proname LIKE
 CREATE TEMP TABLE orders (n integer, note text);
 SELECT outcome, response FROM idem_insert('inserted', 'orders', '{"n": 1}', '', '1h', '1s', now(), '{n}');
 
+-- 0.4.0
+ALTER EXTENSION idempotency UPDATE TO '0.4.0';
+SELECT string_agg(proname, ' ' ORDER BY proname) FROM pg_proc WHERE proname LIKE 'idem\_%';
+
+SELECT token FROM idem_begin('halfway', lease => '1h') \gset
+SELECT idem_extend('halfway', '9 days', '', :'token'), idem_spend('halfway', '', :'token', true),
+       idem_forget('halfway', '', :'token'), idem_release('halfway', '', :'token');
+SELECT status FROM idempotency.keys WHERE key = 'halfway';
+
 DROP EXTENSION idempotency;

@@ -67,7 +67,7 @@ DECLARE
           AND proname IN ('idem_begin', 'idem_finish', 'idem_checkpoint', 'idem_release',
                           'idem_once', 'idem_call', 'idem_lookup', 'idem_purge', 'idem_stats',
                           'idem_recover', 'idem_redact', 'idem_holder', 'idem_health',
-                          'idem_insert'));
+                          'idem_insert', 'idem_spend', 'idem_forget', 'idem_extend'));
 BEGIN
     IF namesake IS NOT NULL THEN
         RAISE EXCEPTION 'function % has a name that extension "idempotency" needs', namesake
@@ -122,7 +122,8 @@ SELECT pg_extension_config_dump('idempotency.key_store', '');
 CREATE VIEW idempotency.keys AS
 SELECT scope, key,
        CASE WHEN lease_expires_at IS NULL THEN 'completed'
-            WHEN token_hash IS NOT NULL AND lease_expires_at > clock_timestamp() THEN 'in_progress'
+            WHEN length(token_hash) >= 32 AND lease_expires_at > clock_timestamp() THEN 'in_progress'
+            WHEN position('s' IN substr(token_hash, (length(token_hash) & 32) + 1)) > 0 THEN 'interrupted'
             ELSE 'abandoned'
        END AS status,
        response, response_status, response_body, created_at, expires_at,
@@ -214,6 +215,18 @@ CREATE FUNCTION @extschema@.idem_insert(
 RETURNS @extschema@.idem_result
 AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
 
+CREATE FUNCTION @extschema@.idem_spend(key text, scope text = '', token uuid = NULL, force boolean = false)
+RETURNS boolean
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+CREATE FUNCTION @extschema@.idem_forget(key text, scope text = '', token uuid = NULL)
+RETURNS boolean
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
+CREATE FUNCTION @extschema@.idem_extend(key text, ttl interval, scope text = '', token uuid = NULL)
+RETURNS interval
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+
 COMMENT ON TABLE idempotency.key_store IS 'private storage; use the view idempotency.keys';
 COMMENT ON VIEW idempotency.keys IS 'the unexpired idempotency keys; DELETE forgets them';
 COMMENT ON TYPE @extschema@.idem_result IS 'what became of an idempotency key';
@@ -240,6 +253,12 @@ COMMENT ON FUNCTION @extschema@.idem_health IS
     'unfinished keys, the lag of the purge and the size of the table, for monitoring';
 COMMENT ON FUNCTION @extschema@.idem_insert IS
     'insert the request''s rows at most once for a key, and store or replay them';
+COMMENT ON FUNCTION @extschema@.idem_spend IS
+    'mark a leased key as spent if this transaction has written, so that it never runs again';
+COMMENT ON FUNCTION @extschema@.idem_forget IS
+    'delete a lease that is not spent and has no checkpoint';
+COMMENT ON FUNCTION @extschema@.idem_extend IS
+    'raise the ttl of a leased key';
 
 -- A dump repeats this comment, and its restore would fail where another role owns the extension.
 COMMENT ON EXTENSION idempotency IS NULL;
@@ -270,7 +289,8 @@ END $$;
 GRANT EXECUTE ON FUNCTION
     @extschema@.idem_begin, @extschema@.idem_finish, @extschema@.idem_checkpoint,
     @extschema@.idem_release, @extschema@.idem_once, @extschema@.idem_call, @extschema@.idem_lookup,
-    @extschema@.idem_recover, @extschema@.idem_holder, @extschema@.idem_insert
+    @extschema@.idem_recover, @extschema@.idem_holder, @extschema@.idem_insert,
+    @extschema@.idem_spend, @extschema@.idem_forget, @extschema@.idem_extend
 TO PUBLIC;
 
 REVOKE ALL ON FUNCTION

@@ -93,15 +93,14 @@ static bool
 take_lease(const Request *request, Probe *probe, KeyState state, IdemResult *result)
 {
 	Datum token = OidFunctionCall0(F_GEN_RANDOM_UUID);
-	KeyRow row = {
-		.terms = terms_for(request, probe, state),
-		.expires_at = NEVER,
-		.lease = {.expires_at = time_after(probe->now, request->lease),
-				  .has_token = true,
-				  .taken_here = true,
-				  .spent = state == KEY_INTERRUPTED,
-				  .token_hash = fingerprint_token(DatumGetUUIDP(token)),
-				  .checkpoint = is_left(state) ? probe->row.lease.checkpoint : SQL_NULL}};
+	KeyRow row = {.terms = terms_for(request, probe, state),
+				  .expires_at = NEVER,
+				  .lease = {.expires_at = time_after(probe->now, request->lease),
+							.has_token = true,
+							.taken_here = true,
+							.spent = state == KEY_INTERRUPTED,
+							.token_hash = fingerprint_token(DatumGetUUIDP(token)),
+							.checkpoint = is_left(state) ? probe->row.lease.checkpoint : SQL_NULL}};
 
 	if (state == KEY_ABSENT)
 		row.terms.created_at = probe->now;
@@ -236,7 +235,8 @@ spend_key(const Request *request)
 	if (state != KEY_COMPLETED)
 		ereport(
 			ERROR, errcode(ERRCODE_IDEM_KEY_LEASED),
-			errmsg("idempotency key is leased, abandoned or interrupted"), errdetail_key(&request->key),
+			errmsg("idempotency key is leased or abandoned"),
+			errdetail_key(&request->key),
 			errhint(
 				"Its work may be half done. Use idem_begin to wait for the key or to take it over."));
 

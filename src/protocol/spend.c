@@ -58,7 +58,8 @@ holds_write_lock(void)
 bool
 transaction_has_written(void)
 {
-	return TransactionIdIsValid(GetTopTransactionIdIfAny()) && (!XactReadOnly || holds_write_lock());
+	return TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
+		   (!XactReadOnly || holds_write_lock());
 }
 
 /* Marks the caller's lease as spent, or raises ID003.  Does not keep the key's lock. */

@@ -20,7 +20,7 @@ at_inner_functions=$(functions_in idempotency)
 
 # Sets the names that citus/route_template.sql takes from a function of api.sql.
 describe_function() {
-    local pattern="@schema@\\.$1\\(([^)]*)\\)"$'\n''RETURNS ([^ ]*)[^;]*RETURN idempotency\.([a-z_]*)\(current_user, ([^)]*)\);'
+    local pattern="@schema@\\.$1\\(([^)]*)\\)"$'\n''RETURNS ([^ ]*)[^;]* idempotency\.([a-z_]*)\(current_user, ([^)]*)\)[^;]*;'
     [[ $(<protocol/api.sql) =~ $pattern ]] || die "api.sql has no function $1 that can be routed"
     at_function=$1 at_parameters=${BASH_REMATCH[1]} at_result=${BASH_REMATCH[2]}
     at_entry=${BASH_REMATCH[3]} at_arguments=${BASH_REMATCH[4]}
