@@ -35,8 +35,7 @@ END IF;
 
 -- @upgrades
 
--- Replacing the view waits for its readers, so a run that changes nothing leaves it alone.
-IF installed_version IS DISTINCT FROM '@version@' OR to_regclass('idempotency.keys') IS NULL THEN
+IF to_regclass('idempotency.keys') IS NULL THEN
 -- @definitions install/view.sql
 END IF;
 

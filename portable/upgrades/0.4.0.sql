@@ -13,3 +13,6 @@ IF installed_version = '0.2.0' THEN
     lost_grants := has_function_privilege('public', to_regproc('idempotency.begin_key'), 'EXECUTE')
                    AND NOT has_function_privilege('public', to_regproc('idempotency.finish'), 'EXECUTE');
 END IF;
+
+-- The view has the new status interrupted.
+-- @definitions install/view.sql
