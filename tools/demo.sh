@@ -123,4 +123,16 @@ scene "Should the first owner come back, it is refused and its payment rolls bac
 client "SELECT idem_finish('order-4', charge(400), token => '$(<"$sandbox/token")');" ID003
 client "SELECT count(*), sum(amount) FROM payments;" "4 | 1000"
 
-printf '\nFour orders, four payments. To try it yourself: ./run psql%s\n' "${1:+ $1}"
+scene "An application with transactions of its own: the first one that writes spends the key"
+lease="SELECT outcome, token FROM idem_begin('order-5', '{\"amount\": 500}', lease => '1s')"
+connect_slow_client
+slow_client "$lease \\gset" ""
+slow_client "BEGIN; SELECT charge(500); SELECT idem_spend('order-5', token => :'token'); COMMIT;" $'\n t\nCOMMIT'
+kill_slow_client
+await "SELECT outcome <> 'in_progress' FROM idem_lookup('order-5')"
+
+scene "It died before it could answer: the retry is told so, and does not pay again"
+client "$lease;" interrupted
+client "SELECT count(*), sum(amount) FROM payments;" "5 | 1500"
+
+printf '\nFive orders, five payments. To try it yourself: ./run psql%s\n' "${1:+ $1}"
