@@ -215,13 +215,16 @@ $_->hang_up for $observer, values %connections;
 if ($seeds > 1 && Test::More->builder->is_passing)
 {
 	my %expected = (
-		begin => 'new replay in_progress waits ID001 ID004 ID005 ID006 57014',
+		begin => 'new replay in_progress interrupted waits ID001 ID004 ID005 ID006 57014',
 		finish => 'new waits ID003',
 		checkpoint => '0 4 waits ID003 22023',
 		release => 't f waits',
+		spend => 't f waits ID003 22023',
+		forget => 't f waits 22023',
+		extend => '5 10 25 waits ID003 22023',
 		once => 't f waits ID001 ID002 ID005 ID006',
 		call => 'new replay in_progress waits ID001 P0001',
-		lookup => 'absent in_progress abandoned completed',
+		lookup => 'absent in_progress abandoned interrupted completed',
 		purge => '0 1 2',
 		recover => 'new absent in_progress completed',
 		redact => '0 1 2 waits',
@@ -230,7 +233,7 @@ if ($seeds > 1 && Test::More->builder->is_passing)
 		commit => 'ID004',
 		prepare => 'ID004');
 
-	$expected{short} = 'new replay in_progress waits ID001 ID004 ID005' if $MODEL->has_short_way;
+	$expected{short} = 'new replay in_progress interrupted waits ID001 ID004 ID005' if $MODEL->has_short_way;
 
 	for my $action (sort keys %expected)
 	{

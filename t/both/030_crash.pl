@@ -2,6 +2,7 @@
 use strict;
 use warnings;
 
+use IdemAttempts qw(any_attempt_or_spend);
 use IdemClients;
 use IdemConnection;
 use IdemSample;
@@ -41,7 +42,7 @@ $finishing->query("BEGIN; SELECT pay('finished')");
 my %prepared = map { $_ => query("BEGIN; SELECT response FROM pay('$_'); PREPARE TRANSACTION '$_'") }
   qw(commits aborts);
 
-my $clients = IdemClients->start('crash', $connstr);
+my $clients = IdemClients->start('crash', $connstr, attempt => \&any_attempt_or_spend);
 for (1 .. 4)
 {
 	$clients->await(new => 25);
@@ -53,7 +54,8 @@ for (1 .. 2)
 	crash_by_killing(query("SELECT min(pid) FROM pg_stat_activity WHERE application_name = 'client'"));
 }
 $clients->await(new => 25);
-$clients->stop_and_check($node, qw(lost 57P01 57P02));
+$clients->await(interrupted => 1);
+$clients->stop_and_check($node, qw(interrupted ID003 lost 57P01 57P02));
 
 $sample->check($connstr, 'after the crashes');
 

@@ -2,6 +2,7 @@
 use strict;
 use warnings;
 
+use IdemAttempts qw(any_attempt_or_spend);
 use IdemClients;
 use IdemConnection;
 use IdemSample;
@@ -57,16 +58,17 @@ is( on_standby("SELECT outcome FROM unnest('{paid, leased, released, commits, un
 my $early = IdemConnection->new($standby->connstr('postgres'));
 is($early->rows_or_error("SELECT pay('promoted')"), '25006', 'the standby gives out no key');
 
-my $clients = IdemClients->start('failover', $primary->connstr('postgres'));
+my $clients = IdemClients->start('failover', $primary->connstr('postgres'), attempt => \&any_attempt_or_spend);
 $clients->await(new => 100);
 $primary->stop('immediate');
 $clients->redirect($standby->connstr('postgres'));
 $clients->await(25006 => 5);
 $standby->promote;
 $clients->await(new => 100);
+$clients->await(interrupted => 1);
 
 # A standby refuses SERIALIZABLE with 0A000.
-$clients->stop_and_check($standby, qw(lost 57P01 25006 0A000));
+$clients->stop_and_check($standby, qw(interrupted ID003 lost 57P01 25006 0A000));
 
 is($early->rows_or_error("SELECT outcome FROM pay('promoted')"), 'new', 'once promoted, it does');
 $sample->check($standby->connstr('postgres'), 'after the failover');

@@ -9,7 +9,7 @@ use warnings;
 
 use Exporter 'import';
 
-our @EXPORT_OK = qw(any_attempt one_of);
+our @EXPORT_OK = qw(any_attempt any_attempt_or_spend one_of);
 
 sub one_of
 {
@@ -73,6 +73,53 @@ sub under_a_lease
 	die $@;
 }
 
+# An operator gives an interrupted key its real answer, which is NULL if it was spent with no payment.
+sub as_an_operator
+{
+	my ($run, $key) = @_;
+	my $token = $run->("SELECT token FROM idem_recover('$key', lease => '100ms')") or return 'interrupted';
+
+	return split /\|/, $run->(<<"SQL"), -1;
+SELECT outcome, response FROM idem_finish(
+    '$key', (SELECT jsonb_build_object('payment_id', min(id)) FROM payments WHERE key = '$key'), token => '$token')
+SQL
+}
+
+# As a middleware does: the work has transactions of its own, and each ends with a spend.
+sub spend_and_finish
+{
+	my ($run, $key, $token) = @_;
+	my $own = "'$key', token => '$token'";
+	my $transaction = sub {
+		my ($sql, $is_write) = @_;
+
+		$run->(any_begin());
+		my $answer = $run->($sql);
+		die "wrong spend\n" if $run->("SELECT idem_spend($own)") ne ($is_write ? 't' : 'f');
+		$run->('COMMIT');
+		return $answer;
+	};
+
+	$transaction->('SELECT 1');
+	return 'in_progress' if rand() < 0.1 && $run->("SELECT idem_forget($own)") eq 't';
+	my $response = $transaction->('SELECT charge(' . request($key) . ')', 1);
+	$transaction->('SELECT pg_current_xact_id()', 1);
+	die "forgot a payment\n" if $run->("SELECT idem_forget($own)") eq 't';
+	return 'in_progress' if rand() < 0.3;    # the client dies
+	return split /\|/, $run->("SELECT outcome, response FROM idem_finish($own, response => '$response')");
+}
+
+sub in_several_transactions
+{
+	my ($run, $key) = @_;
+	my ($request, $wait, $lease) = (request($key), any_wait(), one_of('5ms', '100ms'));
+	my ($outcome, $response, $token) = split /\|/,
+	  $run->("SELECT outcome, response, token FROM idem_begin('$key', $request, $wait, lease => '$lease')");
+
+	return as_an_operator($run, $key) if $outcome eq 'interrupted';
+	return $outcome eq 'new' ? spend_and_finish($run, $key, $token) : ($outcome, $response);
+}
+
 # idem_once stores no response. Its "false" claims that the payment is there, so read that.
 sub with_once
 {
@@ -94,6 +141,13 @@ sub any_attempt
 
 	return with_once($run, $key) if $key =~ /[05]$/;
 	return one_of(\&in_one_statement, \&in_a_transaction, \&under_a_lease)->($run, $key);
+}
+
+# The same, and also with idem_spend. The clients then meet "interrupted", and a former owner ID003.
+sub any_attempt_or_spend
+{
+	my ($run, $key) = @_;
+	return $key !~ /[05]$/ && one_of(0, 1) ? in_several_transactions($run, $key) : any_attempt($run, $key);
 }
 
 1;

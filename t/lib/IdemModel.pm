@@ -40,6 +40,7 @@ sub apply
 		$self->do_commit if $self->{tx}{autocommit} && $self->{open}{$client};
 		$result;
 	};
+	$self->{tx}{has_called} = 1 if $step->{action} !~ /^(?:start|savepoint)$/;
 	return $answer // $self->stop($@ =~ s/\n\z//r);
 }
 

@@ -49,8 +49,22 @@ sub store
 		$self->{tokens}{$key} = $token;
 	}
 	$db->query("SELECT idem_release('released', token => '$self->{tokens}{released}')");
+	$self->_store_spent_keys($db) if $db->query("SELECT to_regproc('idem_spend')");
 	$db->hang_up;
 	return $self;
+}
+
+# An earlier release has no such keys.
+sub _store_spent_keys
+{
+	my ($self, $db) = @_;
+
+	$self->{tokens}{$_} = $db->query(<<"SQL") for qw(interrupted dropped);
+SELECT token FROM idem_begin('$_', $REQUEST, lease => '1 microsecond'),
+     idem_extend('$_', '90 days', token => token), idem_spend('$_', token => token, force => true)
+SQL
+	$db->query("SELECT idem_release('dropped', token => '$self->{tokens}{dropped}')");
+	return;
 }
 
 sub _finish_with_token
@@ -85,6 +99,16 @@ sub check
 		qq(BEGIN; SELECT outcome, attempt, checkpoint = to_jsonb($LARGE) FROM idem_begin('released', $REQUEST);
 		   SELECT FROM idem_finish('released', charge('{"key": "released"}')); COMMIT),
 		'new|2|t', 'a takeover gets the checkpoint');
+
+	if (my $token = $self->{tokens}{interrupted})
+	{
+		$gives->("SELECT outcome FROM pay('$_', $REQUEST)", 'interrupted', "the spent lease $_ does not run again")
+		  for qw(interrupted dropped);
+		$gives->("SELECT expires_at > now() + '89 days' FROM idem_finish('interrupted', token => '$token')",
+			't', 'its token and its extended ttl work');
+		$gives->("SELECT (idem_finish('dropped', token => token)).outcome FROM idem_recover('dropped')",
+			'new', 'an operator can finish it');
+	}
 
 	$gives->(<<"SQL", 'leased t, overdue t, paid t, released t', 'one payment for each key, named by its replay');
 SELECT string_agg(format('%s %s', key, response = jsonb_build_object('payment_id', id)), ', ' ORDER BY key)

@@ -47,7 +47,7 @@ sub apply
 	my ($self, $step, @more) = @_;
 	my $tx = $self->transaction_of($step->{client});
 
-	return UNSPECIFIED if misuses_short_claim($tx, $step);
+	return UNSPECIFIED if misuses_short_claim($tx, $step) || $self->may_oversleep($step);
 	$tx->{snapshot} //= { %{ $self->{committed} } } if has_snapshot($tx) && is_query($step);
 	return $self->SUPER::apply($step, @more);
 }
@@ -140,6 +140,25 @@ sub is_reserved
 	return $self->SUPER::is_reserved($step);
 }
 
+# Once a savepoint is released, the server's wait for its rows lasts until the whole transaction ends.
+sub do_release_savepoint
+{
+	my ($self, $step) = @_;
+
+	$self->{tx}{has_released} = 1;
+	return $self->SUPER::do_release_savepoint($step);
+}
+
+sub may_oversleep
+{
+	my ($self, $step) = @_;
+	my $waiter = $self->{waiter};
+	my $rival = $waiter && $waiter->{client} eq $step->{client} && $waiter->{rival} or return 0;
+
+	return $rival->{how} eq 'changed' && !$self->sleeps($step)
+	  && any { $_->{id} == $rival->{id} && $_->{has_released} } values %{ $self->{open} };
+}
+
 sub rival { my ($self) = @_; return $self->other_that('claims'); }
 
 # A deletion takes no key lock.
@@ -161,6 +180,22 @@ sub write_row
 	return $row;
 }
 
+sub pin_row
+{
+	my ($self) = @_;
+
+	$self->fail_if_stale;
+	return $self->SUPER::pin_row;
+}
+
+sub keep_lease
+{
+	my ($self) = @_;
+
+	$self->pin_row;
+	return $self->SUPER::keep_lease;
+}
+
 # Claims. A claim is a row, which takes the place of the old one at the begin.
 
 sub open_claim
@@ -179,7 +214,7 @@ sub do_recover
 	my ($self, $step) = @_;
 	my $deleter = $self->other_that('changed');
 
-	if ($self->do_lookup =~ /^abandoned/)
+	if ($self->do_lookup =~ /^(?:abandoned|interrupted)/)
 	{
 		$self->fail_if_stale;
 		$self->wait_for($deleter, writing => 1) if $deleter;
@@ -208,7 +243,7 @@ sub has_short_way { return 1; }
 sub take
 {
 	my ($self, $step, $terms) = @_;
-	my $is_short = $step->{short} && !has_snapshot($self->{tx}) && !$self->row;
+	my $is_short = $step->{short} && !defined $step->{lease} && !has_snapshot($self->{tx}) && !$self->row;
 
 	$self->frame->{short}{ $self->{key} } = $is_short;
 	return $self->SUPER::take($step, $terms);
@@ -221,7 +256,7 @@ sub misuses_short_claim
 	my $has_short = sub { my ($frame, $key) = @_; $frame->{claims}{$key} && $frame->{short}{$key} };
 
 	return any { $has_short->($frames[-1], $_) } keys %{ $frames[-1]{claims} } if $step->{action} eq 'prepare';
-	return 0 if $step->{token} || $step->{action} !~ /^(?:finish|checkpoint|release)$/;
+	return 0 if $step->{token} || $step->{action} !~ /^(?:finish|checkpoint|release|spend|forget|extend)$/;
 	pop @frames if $step->{action} eq 'finish';
 	return any { $has_short->($_, $step->{key}) } @frames;
 }

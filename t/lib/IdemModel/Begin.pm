@@ -9,7 +9,7 @@ use List::Util qw(max);
 
 my $DEFAULT_TTL = 1;
 
-# The table under idem_begin: 'replay', 'in_progress' or 'new'.
+# The table under idem_begin: 'replay', 'in_progress', 'interrupted' or 'new'.
 sub decide
 {
 	my ($self, $step) = @_;
@@ -26,7 +26,8 @@ sub decide
 		$self->{counts}{replayed}++;
 		return 'replay';
 	}
-	return $self->rival || is_leased($stored) ? 'in_progress' : 'new';
+	return 'in_progress' if $self->rival || is_leased($stored);
+	return $stored && $stored->{spent} ? 'interrupted' : 'new';
 }
 
 sub terms
@@ -38,7 +39,8 @@ sub terms
 	die "ID006\n" if !$earlier && defined $issued && abs($issued) >= $ttl;
 	return {
 		request => $step->{request}{identity},
-		ttl => $ttl,
+		ttl => $earlier && $earlier->{extended} ? max($ttl, $earlier->{ttl}) : $ttl,
+		extended => $earlier && $earlier->{extended},
 		attempt => $earlier ? $earlier->{attempt} + 1 : 1,
 		keep_until => max($earlier ? $earlier->{keep_until} : 0, $issued ? $issued + $ttl : 0)
 	};
@@ -105,6 +107,7 @@ sub do_begin
 
 	return stored_result('replay', $self->row) if $outcome eq 'replay';
 	return $self->in_progress($step) if $outcome eq 'in_progress';
+	return result($outcome) if $outcome eq 'interrupted';
 
 	my $terms = $self->terms($step);
 

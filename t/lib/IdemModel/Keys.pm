@@ -74,12 +74,22 @@ sub sleeps
 	  values %{ $self->{open} };
 }
 
+# Locks the row without writing it. specs/spend_races.spec tells what others then meet.
+sub pin_row
+{
+	my ($self) = @_;
+
+	$self->frame->{pinned}{ $self->{key} } = 1;
+	return;
+}
+
 # Whether a writer that waits for a purge has the key meanwhile is left open.
 sub is_reserved
 {
 	my ($self, $step) = @_;
-	my $waiter = $self->{waiter};
+	my ($waiter, $open) = @$self{qw(waiter open)};
 
+	return 1 if $step->{key} && any { $open->{$_}{frames}[-1]{pinned}{ $step->{key} } } keys %$open;
 	return $waiter && $waiter->{writing} && $waiter->{client} ne $step->{client}
 	  && $waiter->{key} eq ($step->{key} // '');
 }

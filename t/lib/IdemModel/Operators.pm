@@ -32,7 +32,7 @@ sub use_view
 
 sub is_in_view { my ($self) = @_; return $self->stored; }
 
-sub do_forget
+sub do_delete
 {
 	my ($self) = @_;
 
@@ -40,7 +40,7 @@ sub do_forget
 	return '' unless $self->is_in_view;
 	die UNSPECIFIED . "\n" if $self->other_that('changed');
 	$self->frame->{rows}{ $self->{key} } = undef;
-	return 'forgotten';
+	return 'deleted';
 }
 
 sub do_list
@@ -59,11 +59,11 @@ sub do_recover
 	my ($self, $step) = @_;
 	my $answer = $self->do_lookup;
 
-	return $answer unless $answer =~ /^abandoned/;
+	return $answer unless $answer =~ /^(?:abandoned|interrupted)/;
 	my $row = $self->row;
 
 	return $self->take({ %$step, lease => $step->{lease} // $DEFAULT_LEASE },
-		{ %$row{qw(request ttl keep_until)}, attempt => $row->{attempt} + 1 });
+		{ %$row{qw(request ttl keep_until spent extended)}, attempt => $row->{attempt} + 1 });
 }
 
 sub is_redactable

@@ -1,11 +1,11 @@
-# What the owner of a key can do: idem_finish, idem_checkpoint and idem_release.
+# What the owner of a key can do: finish, checkpoint, release, spend, forget and extend it.
 package IdemModel::Owner;
 
 use strict;
 use warnings;
 
 use IdemModel::Rows qw(UNSPECIFIED expiry finished stored_result);
-use List::Util qw(any min);
+use List::Util qw(any max min);
 
 sub is_uncommitted_elsewhere
 {
@@ -40,12 +40,21 @@ sub do_finish
 	return stored_result('new', $row);
 }
 
-sub do_checkpoint
+# The same, for a call that makes no sense on a claim.
+sub needed_lease
 {
 	my ($self, $step) = @_;
 
 	die "22023\n" if !$step->{token} && $self->claim;
-	my %row = %{ $self->own_lease($step) or die "ID003\n" };
+	return $self->own_lease($step);
+}
+
+sub records_work { my ($row) = @_; return $row->{spent} || defined $row->{checkpoint}; }
+
+sub do_checkpoint
+{
+	my ($self, $step) = @_;
+	my %row = %{ $self->needed_lease($step) or die "ID003\n" };
 
 	$row{checkpoint} = $step->{checkpoint} // $row{checkpoint};
 	$row{lease_end} = $step->{lease} // $row{lease_end};
@@ -64,9 +73,46 @@ sub do_release
 			%$row,
 			token => undef,
 			lease_end => min($row->{lease_end}, 0),
-			expires => defined $row->{checkpoint} ? undef : expiry($row)
+			expires => records_work($row) ? undef : expiry($row)
 		});
 	return 't';
+}
+
+# A transaction that has made no call has no id. Which of the calls give it one is left open.
+sub do_spend
+{
+	my ($self, $step) = @_;
+
+	if (!$step->{force} && !%{ $self->frame->{wrote} })
+	{
+		return 'f' unless $self->{tx}{has_called};
+		die UNSPECIFIED . "\n";
+	}
+	my $row = $self->needed_lease($step) or die "ID003\n";
+
+	if ($row->{spent}) { $self->pin_row; }
+	else { $self->write_row({ %$row, spent => 1 }); }
+	return 't';
+}
+
+sub do_forget
+{
+	my ($self, $step) = @_;
+	my $row = $self->needed_lease($step) or return 'f';
+
+	return $self->keep_lease if records_work($row);
+	$self->write_row(undef);
+	return 't';
+}
+
+sub keep_lease { return 'f'; }
+
+sub do_extend
+{
+	my ($self, $step) = @_;
+	my $row = $self->needed_lease($step) or die "ID003\n";
+
+	return int $self->write_row({ %$row, extended => 1, ttl => max($row->{ttl}, $step->{ttl}) })->{ttl};
 }
 
 1;

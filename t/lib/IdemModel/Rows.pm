@@ -32,7 +32,9 @@ sub finished
 sub status_of
 {
 	my ($row) = @_;
-	return !$row ? 'absent' : $row->{finished} ? 'completed' : is_leased($row) ? 'in_progress' : 'abandoned';
+
+	return 'absent' unless $row;
+	return $row->{finished} ? 'completed' : is_leased($row) ? 'in_progress' : $row->{spent} ? 'interrupted' : 'abandoned';
 }
 
 sub result

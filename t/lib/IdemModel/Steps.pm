@@ -74,6 +74,8 @@ sub random_arguments
 		redact => $random_response,
 		recover => sub { lease => pick(0, 3, undef) },
 		checkpoint => sub { checkpoint => sometimes(0.6, $number), lease => sometimes(0.5, 0, 4) },
+		spend => sub { force => sometimes(0.8, 'true') },
+		extend => sub { ttl => pick(5, 15, 25) },
 		purge => sub { max_keys => sometimes(0.3, 1, 2) },
 		start => sub { isolation => pick('READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE') });
 
@@ -105,8 +107,9 @@ sub random_action
 	my $claims = $tx ? keys %{ $tx->{frames}[-1]{claims} } : 0;
 	my @calls = (
 		begin => 20, once => 4, call => 4, finish => 6 + 10 * $claims, checkpoint => 4,
-		release => 5 + 3 * $claims, lookup => 5, purge => 3, forget => 4, list => 1, stats => 1,
-		recover => 4, redact => 4, holder => 2 + 15 * $model->prepared, health => 2);
+		release => 5 + 3 * $claims, lookup => 5, purge => 3, delete => 4, list => 1, stats => 1,
+		recover => 4, redact => 4, holder => 2 + 15 * $model->prepared, health => 2,
+		spend => 6, forget => 3, extend => 3);
 
 	return weighted(@calls, start => 60, vacuum => 1, end_prepared => 20 * $model->prepared)
 	  unless $tx;
@@ -130,11 +133,10 @@ sub random_step
 	my %step = (client => $client, number => $number, action => $action,
 		random_arguments($action, $number));
 
-	if ($action =~ /^(?:begin|once|call|lookup|forget)$/)
+	if ($action =~ /^(?:begin|once|call|lookup|delete)$/)
 	{
 		$step{key} = pick(@KEYS);
-		$step{short} = $model->has_short_way && $action eq 'begin' && $number % 4
-		  && !defined $step{lease} && !$step{issued_at};
+		$step{short} = $model->has_short_way && $action eq 'begin' && $number % 4 && !$step{issued_at};
 	}
 	elsif ($action eq 'redact' && rand() < 0.4)
 	{
@@ -144,7 +146,7 @@ sub random_step
 	{
 		$step{key} = pick(@KEYS, ($model->written_keys) x 4);
 	}
-	elsif ($action =~ /^(?:finish|checkpoint|release)$/)
+	elsif ($action =~ /^(?:finish|checkpoint|release|spend|forget|extend)$/)
 	{
 		%step = (%step, random_ownership($model, $tx, $tokens));
 	}
@@ -178,7 +180,7 @@ sub call_sql
 		response_body => $response->{body},
 		token => $uuids->{ $step->{token} // '' },
 		(map { $_ => span($step->{$_}) } qw(ttl lease wait)),
-		%$step{qw(handler checkpoint max_keys)});
+		%$step{qw(handler checkpoint max_keys force)});
 
 	push @arguments, "issued_at => statement_timestamp() + '$step->{issued_at} days'"
 	  if $step->{issued_at};
@@ -190,8 +192,9 @@ sub short_call_sql
 	my ($step) = @_;
 	my ($scope, $key) = split m{/}, $step->{key};
 	my @values = ($key, @{ $step->{request} }{qw(json body)}, $scope, map { span($step->{$_}) } qw(ttl wait));
+	my ($function, $lease) = defined $step->{lease} ? ('lease', ", '" . span($step->{lease}) . "'") : ('begin', '');
 
-	return sprintf 'idempotency.short_begin(current_user, %s, idempotency.fingerprint(%s, %s), %s, %s, %s)',
+	return sprintf "idempotency.short_$function(current_user, %s, idempotency.fingerprint(%s, %s), %s, %s, %s$lease)",
 	  map { defined $_ ? "'$_'" : 'NULL' } @values;
 }
 
@@ -212,7 +215,7 @@ sub step_sql
 		prepare => "PREPARE TRANSACTION 'prepared$step->{number}'",
 		disconnect => '-- the client is killed',
 		vacuum => 'VACUUM idempotency.key_store',
-		forget => "DELETE FROM idempotency.keys WHERE scope || '/' || key = '$key' RETURNING 'forgotten'",
+		delete => "DELETE FROM idempotency.keys WHERE scope || '/' || key = '$key' RETURNING 'deleted'",
 		list => q{SELECT string_agg(scope || '/' || key || '=' || shown((status, response, }
 		  . q{response_status, response_body, expires_at, attempt, NULL, lease_expires_at, checkpoint)), }
 		  . q{' ' ORDER BY scope || '/' || key) FROM idempotency.keys},
@@ -226,7 +229,8 @@ sub step_sql
 	return $statements{$action} if $statements{$action};
 	my $call = $step->{short} ? short_call_sql($step) : call_sql($step, $uuids);
 	return "SELECT days($call)" if $action eq 'checkpoint';
-	return $action =~ /^(?:once|release|purge|redact|holder)$/ ? "SELECT $call" : "SELECT shown($call)";
+	return "SELECT extract(day FROM $call)" if $action eq 'extend';
+	return $action =~ /^(?:once|release|spend|forget|purge|redact|holder)$/ ? "SELECT $call" : "SELECT shown($call)";
 }
 
 1;
