@@ -49,7 +49,7 @@ BEGIN
         RETURN;
     END IF;
 
-    -- The short cut, for a lease whose row nobody has locked.
+    -- The short cut, for a lease whose row nobody has locked, and whose expiry cannot overflow.
     IF token IS NOT NULL THEN
         IF current_setting('transaction_read_only') = 'off' AND idempotency.is_plainly_small(response, response_body) THEN
             moment := clock_timestamp();
@@ -57,8 +57,9 @@ BEGIN
             SET finished_at = moment, response = response, response_status = response_status,
                 response_body = response_body, ttl_microseconds = NULL, lease_expires_at = NULL,
                 lease_xid = NULL, keep_until = NULL, token_hash = NULL, checkpoint = NULL,
-                expires_at = greatest(idempotency.time_after(moment, coalesce(s.ttl_microseconds, 0)), s.keep_until)
-            WHERE s.key = key AND s.scope = scope AND s.xmax = '0'
+                expires_at = greatest((moment AT TIME ZONE interval '0' + s.ttl_microseconds * interval '1 microsecond')
+                                      AT TIME ZONE interval '0', s.keep_until)
+            WHERE s.key = key AND s.scope = scope AND s.xmax = '0' AND s.ttl_microseconds < 1000000000000000000
               AND substr(s.token_hash, 1, 32) = sha256(uuid_send(token))
             RETURNING s.expires_at, coalesce(s.attempt, 1) INTO expiry, attempt;
             IF FOUND THEN
