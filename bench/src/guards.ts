@@ -48,7 +48,7 @@ export function newKeys(count: number): string[] {
 /** Pays once for each key, inside the server. Needs timing.sql. */
 export function timePass(
   db: pg.Client,
-  guard: Guard | "bare",
+  guard: Guard | "bare" | "route" | "spend" | "reader",
   pass: Pass,
   keys: string[],
   request: object = REQUEST,
