@@ -42,7 +42,7 @@ runs_any() {
 ! runs_any client http || need_packages redis-server
 build_extension
 install_node_package bench
-! runs_any client http python statement portable || ./run portable >"$sandbox/portable.sql"
+! runs_any server client http python statement portable || ./run portable >"$sandbox/portable.sql"
 ! runs_any http python || quietly gcc -O2 -Wall -Wextra -Werror -o "$sandbox/delay_proxy" bench/delay_proxy.c
 if runs_any python; then
     install_python_package
