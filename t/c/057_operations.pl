@@ -85,7 +85,12 @@ section_gives('Finishing an abandoned key', 'owner', qr/acme\|order-3\|1\|\nnew/
 is(query("SELECT outcome, response FROM idem_begin('order-3', scope => 'acme')"),
 	'replay|{"charge_id": 7}', "the client's late retry replays");
 
-section_gives("Erasing a customer's data", 'owner', '2');
+query("SELECT idem_spend('order-4', 'acme', token) FROM idem_begin('order-4', scope => 'acme', lease => '1 microsecond')");
+section_gives('Answering an interrupted key', 'owner', qr/acme\|order-4\|\d{4}-.*\nnew/);
+is(query("SELECT outcome, response_status, encode(response_body, 'escape') FROM idem_begin('order-4', scope => 'acme')"),
+	'replay|201|{"id": 7}', 'a retry gets that answer');
+
+section_gives("Erasing a customer's data", 'owner', '3');
 is(query("SELECT outcome, response_status, response FROM idem_begin($order)"),
 	'replay|410|{"error": "erased"}', 'a retry gets the replacement');
 
