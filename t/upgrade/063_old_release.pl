@@ -157,6 +157,12 @@ $old->query(q(SELECT idem_finish('held', '"personal"'); COMMIT));
 $new->query(q(SELECT idem_redact('', 'held', '"erased"')));
 is($old->query("SELECT outcome, response FROM idem_begin('held')"), 'replay|"erased"', 'and an old session replays its redaction');
 
+for my $end ('idem_spend', 'idem_release')
+{
+	$new->query("SELECT idem_spend('$end', token => token), $end('$end') FROM idem_begin('$end', lease => '1us')");
+	is($old->rows_or_error("SELECT idem_begin('$end', lease => '1h')"), 'XX001', "after $end, an old session refuses a spent key");
+}
+
 $old->query("SELECT pg_terminate_backend($old_launcher)");
 $node->poll_query_until('postgres', "SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = $old_launcher)")
   or die 'the old launcher did not end';
