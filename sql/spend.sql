@@ -96,6 +96,11 @@ SELECT token FROM idem_begin('late', lease => '1us') \gset
 SELECT idem_spend('late', token => :'token', force => true), status_of('late');
 SELECT outcome FROM idem_finish('late', token => :'token');
 
+-- How a job tells whether the key that it has recovered is spent.
+SELECT outcome FROM idem_begin('job', lease => '1us');
+SELECT idem_spend('job spent', token => token) FROM idem_begin('job spent', lease => '1us');
+SELECT key, (idem_recover(key, lease => '1us')).outcome, (idem_lookup(key)).outcome FROM unnest('{job, job spent}'::text[]) AS key;
+
 -- A forgotten key is free for a corrected request, even in the same statement.
 SELECT token FROM idem_begin('typo', '1', lease => '1h') \gset
 SELECT idem_forget('typo'), idem_forget('typo', token => gen_random_uuid()), idem_forget('late', token => :'token');
