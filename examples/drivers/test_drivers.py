@@ -1,7 +1,8 @@
-"""One set of cases for all the recipes. The database has the table payments, or Flyway makes it."""
+"""One set of cases for all the recipes. The database has the table payments."""
 
 import os
 import re
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,21 +10,19 @@ import psycopg
 import pytest
 from adapters import HttpAdapter, LineAdapter
 
-DRIVERS = ["JDBC", "pgx", "Active Record"]
-SERVERS = ["Spring", "net/http"]
-RECIPES = DRIVERS + SERVERS
+DRIVERS = ["pgx", "Active Record"]
+SERVERS = ["net/http"]
+RECIPES = [*DRIVERS, *SERVERS, "pgx with a lease"]
 
 
 @pytest.fixture(scope="module")
 def adapters():
-    spring = ["java", "-XX:TieredStopAtLevel=1", "-jar", "spring/target/payments.jar"]
     with ExitStack() as stack:
         start = stack.enter_context
         yield {
-            "Spring": start(HttpAdapter(*spring, "--server.port={port}")),
             "net/http": start(HttpAdapter("go-adapter", "127.0.0.1:{port}")),
-            "JDBC": start(LineAdapter("java", "Adapter")),
             "pgx": start(LineAdapter("go-adapter")),
+            "pgx with a lease": start(LineAdapter("go-adapter", "-lease=5m")),
             "Active Record": start(LineAdapter("ruby", "rails/adapter.rb")),
         }
 
@@ -50,15 +49,14 @@ def payment_ids(db):
 
 def test_the_edition_is_the_intended_one(db):
     [(is_portable,)] = db.execute("SELECT to_regproc('idempotency.portable_version') IS NOT NULL")
-    assert is_portable == (os.environ["SPRING_FLYWAY_ENABLED"] == "true")
+    assert is_portable == (os.environ["PGDATABASE"] == "portable")
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_retry_replays(db, pay, recipe):
-    # Enough for JDBC to move on to prepared statements.
-    (outcome, response), *retries = [pay(recipe, "key", 100) for _ in range(10)]
+    (outcome, response), *retries = [pay(recipe, "key", 100) for _ in range(3)]
     assert (outcome, [response["payment_id"]]) == ("new", payment_ids(db))
-    assert retries == [("replay", response)] * 9
+    assert retries == [("replay", response)] * 2
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -108,21 +106,44 @@ def test_an_unusable_key_is_refused(pay, server, key):
     assert pay(server, key, 100) == ("error", 400)
 
 
-def test_spring_stores_the_response_after_the_flush(db, pay):
-    _, response = pay("Spring", "key", 100)
-    rows = db.execute("SELECT version::text, fee FROM payments").fetchall()
-    assert rows == [(response["version"], 1)] == [("1", 1)]
+def wait_for(db, status):
+    query = "SELECT outcome FROM idem_lookup('key', 'pay:alice')"
+    deadline = time.monotonic() + 120
+    while db.execute(query).fetchone() != (status,):
+        assert time.monotonic() < deadline, f"the key never became {status}"
+        time.sleep(0.02)
 
 
-def test_spring_rolls_back_a_checked_exception(db, pay):
-    assert pay("Spring", "key", 2**60) == ("error", 402)
+@pytest.mark.parametrize("then", ["die", "fail"])
+def test_a_store_that_has_committed_does_not_run_again(db, pay, then):
+    with LineAdapter("go-adapter", "-lease=200ms", f"-then={then}") as first:
+        assert first.ask("pay", "alice", "key", 100) == (
+            [""] if then == "die" else ["error", "22012"]
+        )
+    wait_for(db, "interrupted")
+    assert [pay(recipe, "key", 100) for recipe in RECIPES] == [
+        ("error", 500) if recipe in SERVERS else ("interrupted", None) for recipe in RECIPES
+    ]
+    assert len(payment_ids(db)) == 1
+
+
+def test_a_store_commits_nothing_after_a_takeover(db, pay):
+    with LineAdapter("go-adapter", "-lease=200ms") as first, psycopg.connect() as blocker:
+        blocker.execute("LOCK payments")
+        first.send_payment("alice", "key", 100)
+        wait_for(db, "abandoned")
+        db.execute(
+            "SELECT idem_release('key', 'pay:alice', token) FROM idem_recover('key', 'pay:alice')"
+        )
+        blocker.rollback()
+        assert first.receive_payment() == ("error", "ID003")
     assert payment_ids(db) == []
-    assert pay("Spring", "key", 100)[0] == "new"
+    assert pay("pgx with a lease", "key", 100)[0] == "new"
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_the_casts_are_as_documented(adapters, driver):
-    assert adapters[driver].ask("uncast") == ["error", "42883" if driver == "JDBC" else "22P02"]
+    assert adapters[driver].ask("uncast") == ["error", "22P02"]
     assert adapters[driver].ask("cast") == ["done"]
 
 
@@ -138,7 +159,7 @@ def test_the_rails_recipe_gets_past_the_query_cache(adapters):
 
 def test_the_page_of_frameworks_quotes_the_tested_code():
     page = Path("../../docs/frameworks.md").read_text()
-    suffixes = {"ruby": "rb", "go": "go", "java": "java"}
+    suffixes = {"ruby": "rb", "go": "go"}
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     assert {language for language, _ in blocks} == set(suffixes)
     for language, code in blocks:

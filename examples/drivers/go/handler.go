@@ -34,6 +34,9 @@ func Handler(db *pgxpool.Pool, userOf func(*http.Request) string) http.HandlerFu
 		case answer.Outcome == "in_progress":
 			w.Header().Set("Retry-After", "1")
 			http.Error(w, "The first attempt is still running.", http.StatusConflict)
+		case answer.Outcome == "interrupted":
+			w.Header().Set("Idempotent-Replayed", "true")
+			http.Error(w, "The work was done, but its response was lost.", http.StatusInternalServerError)
 		default:
 			if answer.Outcome == "replay" {
 				w.Header().Set("Idempotent-Replayed", "true")

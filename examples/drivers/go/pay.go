@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// Answer has the outcome (new, replay, in_progress or mismatch) and the response.
+// Answer has the outcome (new, replay, in_progress, interrupted or mismatch) and the response.
 type Answer struct {
 	Outcome  string
 	Response map[string]string
@@ -26,8 +26,7 @@ func Pay(ctx context.Context, db *pgxpool.Pool, user, key string, amount int64) 
 	scope := "pay:" + user
 	err = tx.QueryRow(ctx, "SELECT outcome, response FROM idem_begin($1, $2, scope => $3)",
 		key, map[string]int64{"amount": amount}, scope).Scan(&answer.Outcome, &answer.Response)
-	var failure interface{ SQLState() string }
-	if errors.As(err, &failure) && failure.SQLState() == "ID001" {
+	if isMismatch(err) {
 		return Answer{Outcome: "mismatch"}, nil
 	}
 	if err != nil || answer.Outcome != "new" {
@@ -47,4 +46,9 @@ func Pay(ctx context.Context, db *pgxpool.Pool, user, key string, amount int64) 
 		return Answer{}, err
 	}
 	return answer, tx.Commit(ctx)
+}
+
+func isMismatch(err error) bool {
+	var failure interface{ SQLState() string }
+	return errors.As(err, &failure) && failure.SQLState() == "ID001"
 }

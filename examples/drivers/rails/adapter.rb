@@ -31,7 +31,7 @@ $stdout.sync = true
 ActiveRecord::Base.connection.cache do
   $stdin.set_encoding('UTF-8').each_line(chomp: true) do |line|
     puts obey(*line.split("\t")).join("\t")
-  rescue Idempotency::Mismatch, Idempotency::InProgress => e
+  rescue Idempotency::Mismatch, Idempotency::InProgress, Idempotency::Interrupted => e
     puts "#{e.class.name.demodulize.underscore}\tnull"
   rescue ActiveRecord::StatementInvalid => e
     puts "error\t#{e.cause.result.error_field(PG::PG_DIAG_SQLSTATE)}"

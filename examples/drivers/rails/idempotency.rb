@@ -4,6 +4,7 @@
 module Idempotency
   Mismatch = Class.new(StandardError)
   InProgress = Class.new(StandardError)
+  Interrupted = Class.new(StandardError)
 
   BEGIN_SQL = 'SELECT outcome, response FROM idem_begin($1, $2, scope => $3)'
   FINISH_SQL = 'SELECT outcome, response FROM idem_finish($1, $2, scope => $3)'
@@ -13,6 +14,7 @@ module Idempotency
     ActiveRecord::Base.transaction(requires_new: true) do
       outcome, response = query(BEGIN_SQL, key, request.to_json, scope)
       raise InProgress if outcome == 'in_progress'
+      raise Interrupted if outcome == 'interrupted'
 
       outcome, response = query(FINISH_SQL, key, yield.to_json, scope) if outcome == 'new'
       [outcome, JSON.parse(response)]

@@ -1,4 +1,5 @@
-// Puts pay.go at the command of test_drivers.py. Given an address, it serves handler.go there.
+// Puts pay.go, or with -lease lease.go, at the command of test_drivers.py. Given an address, it
+// serves handler.go there.
 package main
 
 import (
@@ -6,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"net/http"
@@ -19,12 +21,33 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
+var lease = flag.Duration("lease", 0, "pay through the store, under a lease of this length")
+var then = flag.String("then", "", "die or fail once the store has committed")
+
+func payLeased(ctx context.Context, db *pgxpool.Pool, user, key string, amount int64) (payments.Answer, error) {
+	claim := payments.Claim{Scope: "pay:" + user, Key: key, Request: map[string]int64{"amount": amount}, Lease: *lease}
+	return payments.Leased(ctx, db, claim, func(ctx context.Context) (map[string]string, error) {
+		response, err := payments.Store{Pool: db}.Pay(ctx, user, amount)
+		switch *then {
+		case "die":
+			os.Exit(1)
+		case "fail":
+			_, err = db.Exec(ctx, "SELECT 1 / 0")
+		}
+		return response, err
+	})
+}
+
 func pay(ctx context.Context, db *pgxpool.Pool, user, key, digits string) (string, error) {
 	amount, err := strconv.ParseInt(digits, 10, 64)
 	if err != nil {
 		return "", err
 	}
-	answer, err := payments.Pay(ctx, db, user, key, amount)
+	recipe := payments.Pay
+	if *lease > 0 {
+		recipe = payLeased
+	}
+	answer, err := recipe(ctx, db, user, key, amount)
 	if err != nil {
 		return "", err
 	}
@@ -48,14 +71,16 @@ func obey(ctx context.Context, db *pgxpool.Pool, words []string) (reply string, 
 }
 
 func main() {
+	flag.Parse()
 	ctx := context.Background()
-	db, err := pgxpool.New(ctx, "")
+	// A recipe that needed a second connection would hang.
+	db, err := pgxpool.New(ctx, "pool_max_conns=1")
 	if err != nil {
 		log.Fatal(err)
 	}
-	if len(os.Args) > 1 {
+	if flag.NArg() > 0 {
 		userOf := func(r *http.Request) string { return r.Header.Get("X-User") }
-		log.Fatal(http.ListenAndServe(os.Args[1], payments.Handler(db, userOf)))
+		log.Fatal(http.ListenAndServe(flag.Arg(0), payments.Handler(db, userOf)))
 	}
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		reply, err := obey(ctx, db, strings.Split(lines.Text(), "\t"))

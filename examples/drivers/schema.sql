@@ -1,7 +1,5 @@
 CREATE TABLE payments (
     id      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     user_id text NOT NULL,
-    amount  bigint NOT NULL CHECK (amount > 0),
-    fee     bigint,
-    version integer NOT NULL DEFAULT 0
+    amount  bigint NOT NULL CHECK (amount > 0)
 );
