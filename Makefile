@@ -7,6 +7,7 @@ sources = $(sort $(patsubst $(here)%,%,$(wildcard $(here)$(1))))
 
 MODULE_big = idempotency
 OBJS = $(patsubst %.c,%.o,$(call sources,src/*.c) $(call sources,src/*/*.c))
+MODULES = planner/idempotency_planner
 DATA = $(call sources,sql/install/*.sql) $(call sources,sql/install/*.control)
 SHLIB_LINK = -lcrypto
 PGFILEDESC = "idempotency - idempotency keys that commit with the work they guard"
@@ -35,10 +36,10 @@ include $(PGXS)
 
 PG_PROVE_FLAGS += -I $(srcdir)/t/lib
 
-$(OBJS): $(call sources,src/*.h) $(call sources,src/*/*.h) | objdir
+$(OBJS) $(MODULES).o: $(call sources,src/*.h) $(call sources,src/*/*.h) | objdir
 
 objdir:
-	@$(MKDIR_P) $(sort $(dir $(OBJS)))
+	@$(MKDIR_P) $(sort $(dir $(OBJS) $(MODULES)))
 
 # The test drivers create no folders below their own.
 installcheck: | resultdirs

@@ -49,12 +49,14 @@ END IF;
 -- @definitions protocol/rows.sql
 -- @definitions purge/purge.sql
 -- @definitions protocol/take.sql
+-- @definitions protocol/placement.sql
 -- @definitions protocol/decide.sql
 -- @definitions protocol/begin.sql
 -- @definitions protocol/short.sql
 -- @definitions protocol/owner.sql
 -- @definitions protocol/finish.sql
 -- @definitions protocol/spend.sql
+-- @definitions protocol/members.sql
 -- @definitions protocol/handler.sql
 -- @definitions protocol/insert.sql
 -- @definitions protocol/commit.sql

@@ -20,11 +20,11 @@ SELECT idem_once('leased');
 \echo :LAST_ERROR_SQLSTATE
 SELECT failure($$ SELECT idem_once('abandoned') $$), key_locks();
 
--- idem_call is safe in autocommit, and the handler's name is no part of the request.
+-- idem_call is safe in autocommit.
 TRUNCATE payments RESTART IDENTITY;
 CREATE FUNCTION "Charge; v2"(request jsonb) RETURNS jsonb LANGUAGE sql RETURN charge(request);
 SELECT outcome, response, response_status FROM idem_call('k', 'charge', '{"amount": 1}');
-SELECT outcome, response FROM idem_call('k', '"Charge; v2"', '{"amount": 1}');
+SELECT outcome, response FROM idem_call('k', 'charge', '{"amount": 1}');
 SELECT outcome, response FROM idem_call('k2', 'Fixture."Charge; v2"', '{"amount": 2}');
 SELECT failure($$ SELECT idem_call('k', 'charge', '{"amount": 3}') $$);
 SELECT outcome FROM idem_call('leased', 'charge');

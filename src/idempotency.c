@@ -8,8 +8,8 @@
 #include "miscadmin.h"
 
 #include "protocol/claims.h"
-#include "protocol/cursor.h"
 #include "protocol/durable.h"
+#include "protocol/loop.h"
 #include "purge/processes.h"
 #include "settings.h"
 #include "shmem/shared.h"
@@ -23,7 +23,7 @@ _PG_init(void)
 {
 	settings_define();
 	claims_watch_transactions();
-	cursor_watch_transactions();
+	loop_watch_transactions();
 	durable_watch_transactions();
 
 	if (process_shared_preload_libraries_in_progress)

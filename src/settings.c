@@ -46,10 +46,9 @@ settings_define(void)
 		"They come out of the lock table that all sessions share.", &setting_max_open_claims, 512,
 		1, 1000000, PGC_SUSET, 0, NULL, NULL, NULL);
 
-	DefineCustomBoolVariable(
-		"idempotency.citus_warning",
-		"Warns when a key is taken on a Citus coordinator that has distributed tables.", NULL,
-		&setting_citus_warning, true, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomBoolVariable("idempotency.citus_warning",
+							 "Refuses keys on a Citus coordinator whose workers have tables.", NULL,
+							 &setting_citus_warning, true, PGC_USERSET, 0, NULL, NULL, NULL);
 
 	DefineCustomBoolVariable("idempotency.purge", "Lets the background worker delete expired keys.",
 							 NULL, &setting_purge, true, PGC_SUSET, 0, NULL, NULL, NULL);

@@ -8,14 +8,14 @@ need_postgres
 make_sandbox
 
 progress clang-format
-clang-format --dry-run --Werror src/*.[ch] src/*/*.[ch] bench/*.c
+clang-format --dry-run --Werror src/*.[ch] src/*/*.[ch] planner/*.c bench/*.c
 
 progress "the compiler, with warnings as errors"
 make -s -j "$(getconf _NPROCESSORS_ONLN)" \
     COPT='-Werror -Wextra -Wshadow=local -Wno-unused-parameter -Wno-sign-compare'
 
 progress clang-tidy
-printf '%s\n' src/*.c src/*/*.c | xargs -P "$(getconf _NPROCESSORS_ONLN)" -I {} \
+printf '%s\n' src/*.c src/*/*.c planner/*.c | xargs -P "$(getconf _NPROCESSORS_ONLN)" -I {} \
     clang-tidy --quiet {} -- -I src -D_GNU_SOURCE -fno-caret-diagnostics \
     -isystem "$("$PG_CONFIG" --includedir-server)"
 

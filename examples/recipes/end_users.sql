@@ -7,6 +7,12 @@
 
 CREATE ROLE web_user; -- on Supabase, use the role authenticated instead
 
+-- PostgREST logs in as authenticator, and then sets the user's role.
+DO $$ BEGIN
+    IF to_regrole('authenticator') IS NULL THEN CREATE ROLE authenticator NOINHERIT; END IF;
+END $$;
+GRANT web_user TO authenticator;
+
 CREATE SCHEMA guard;
 GRANT USAGE ON SCHEMA guard TO web_user;
 

@@ -10,17 +10,17 @@ BEGIN
 END $$;
 
 -- Citus commits a table that only the coordinator has after the shards, and not with them.
-CREATE OR REPLACE FUNCTION idempotency.warn_of_local_keys() RETURNS void
+-- Every table that has shards on workers is in a colocation group, also a reference table.
+CREATE OR REPLACE FUNCTION idempotency.refuse_local_keys() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF to_regclass('pg_catalog.pg_dist_partition') IS NULL OR idempotency.is_off('idempotency.citus_warning')
        OR idempotency.is_distributed() THEN
         RETURN;
     ELSIF EXISTS (SELECT FROM pg_dist_node WHERE groupid <> 0)
-          AND EXISTS (SELECT FROM pg_dist_partition WHERE partmethod <> 'n') THEN
-        PERFORM set_config('idempotency.citus_warning', 'off', false); -- once in a session
-        RAISE WARNING 'idempotency keys do not commit atomically with work in distributed tables'
-            USING DETAIL = 'The key table is only on the Citus coordinator.',
+          AND EXISTS (SELECT FROM pg_dist_partition WHERE colocationid <> 0) THEN
+        RAISE 'idempotency keys do not commit atomically with work in distributed tables'
+            USING ERRCODE = 'feature_not_supported', DETAIL = 'The key table is only on the Citus coordinator.',
                   HINT = 'Use the portable edition and call idempotency.distribute(). If all guarded work '
                          'is in local tables, set idempotency.citus_warning to off.';
     END IF;

@@ -5,7 +5,7 @@ DECLARE
     -- These check the caller's rights themselves, run with them, or can do no harm.
     open_functions CONSTANT text :=
         '^((send|relay|receive)_.*|is_here|is_routed|pack_settings|pack_request|check_sendable|watch_commit'
-        '|refuse_sent_claims|refuse_open_claim|name_key|commit_in_two_phases|may_have_delegated)$';
+        '|refuse_sent_claims|refuse_open_claim|name_key|commit_in_two_phases|may_have_delegated|refuse_if_ending)$';
     member record;
     grantee regrole;
 BEGIN

@@ -95,8 +95,9 @@ END $$;
 -- @set caller current_user
 -- @set packing NULL;
 -- @route idem_recover
--- @set packing settings := settings || idempotency.pack_request(request, NULL); request := NULL;
+-- @set packing IF pg_trigger_depth() = 0 THEN PERFORM idempotency.refuse_if_ending(); END IF; settings := settings || idempotency.pack_request(request, NULL); request := NULL;
 -- @route idem_once
+-- @route idem_try
 
 -- @set writes false
 -- @set packing NULL;

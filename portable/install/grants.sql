@@ -3,10 +3,11 @@
 DECLARE
     -- These check the caller's rights themselves, or run with them.
     open_functions CONSTANT text :=
-        '^((idem_|)(begin|finish|checkpoint|release|spend|forget|extend|once|call|insert|lookup|recover|holder)'
+        '^((idem_|)(begin|finish|checkpoint|release|spend|forget|extend|once|try|call|insert|lookup|recover|holder)'
         '|(begin|finish)_work|unquote|split_name|is_named|convert_member|plan_(call|plain_call|insert|series)'
         '|refuse_handler|run_(handler|insert)|check_insert|quote_column'
-        '|begin_key|short_(begin|lease)|has_written|holds_write_lock|check_handler_call|find_handler|portable_version)$';
+        '|take_once|trim_integers|list_inputs|record_source|converts|fit_(arguments|rows)|mark_handler|run_procedure'
+        '|begin_key|short_(begin|lease)|has_written|holds_write_lock|check_handler_call|choose_handler|portable_version)$';
     redact CONSTANT oid := 'idempotency.redact(text, text, jsonb, integer, bytea)'::regprocedure;
     object record;
     grantee regrole;

@@ -7,6 +7,7 @@ concat(proname, '(', oidvectortypes(proargtypes), ')') IN (
     'idem_spend(text, text, uuid, boolean)', 'idem_forget(text, text, uuid)',
     'idem_extend(text, interval, text, uuid)',
     'idem_once(text, jsonb, text, interval, timestamp with time zone)',
+    'idem_try(text, jsonb, text, interval, timestamp with time zone)',
     'idem_call(text, text, jsonb, text, interval, interval, timestamp with time zone)',
     'idem_insert(text, regclass, jsonb, text, interval, interval, timestamp with time zone, text[])',
     'idem_lookup(text, text)', 'idem_recover(text, text, interval)', 'idem_holder(text, text)',

@@ -45,5 +45,9 @@ PERFORM set_config('search_path', '', true);
 
 -- @steps install.sql
 
-PERFORM set_config('role', caller_role, true), set_config('search_path', caller_path, true);
+PERFORM set_config('role', caller_role, true);
+IF to_regprocedure(api_schema || '.idempotency_planner_support(internal)') IS NOT NULL THEN
+    EXECUTE concat('DROP FUNCTION ', api_schema, '.idempotency_planner_support(internal)');
+END IF;
+PERFORM set_config('search_path', caller_path, true);
 END $move$;

@@ -54,7 +54,7 @@ DECLARE
           AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'idempotency')
           AND NOT EXISTS (SELECT FROM pg_depend WHERE deptype = 'i'
                             AND (classid, objid) = (membership.classid, membership.objid))
-        ORDER BY array_position('{function,view,table,type,schema}', type));
+        ORDER BY array_position('{function,view,table,type,schema}', type), objid DESC);
 BEGIN
     FOREACH member IN ARRAY members LOOP
         EXECUTE 'ALTER EXTENSION idempotency DROP ' || member;

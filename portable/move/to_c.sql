@@ -41,7 +41,11 @@ IF api_schema = 'idempotency' THEN CREATE SCHEMA idempotency; END IF;
 
 EXECUTE 'CREATE EXTENSION idempotency VERSION ''@version@'' SCHEMA ' || quote_ident(api_schema);
 superuser := (SELECT relowner FROM pg_class WHERE oid = 'idempotency.key_store'::regclass);
+-- The planner's support function is the C edition's alone, and the others need it.
 definitions := ARRAY(
+    SELECT unnest(ARRAY[pg_get_functiondef(support), concat('GRANT EXECUTE ON FUNCTION ', support, ' TO PUBLIC')])
+    FROM to_regprocedure(quote_ident(api_schema) || '.idempotency_planner_support(internal)') AS support
+    UNION ALL
     SELECT unnest(ARRAY[pg_get_functiondef(name::regprocedure),
                         concat('COMMENT ON FUNCTION ', name, ' IS ',
                                quote_nullable(obj_description(name::regprocedure, 'pg_proc')))])

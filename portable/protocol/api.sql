@@ -42,6 +42,11 @@ CREATE OR REPLACE FUNCTION @schema@.idem_once(
 RETURNS boolean LANGUAGE sql
 RETURN idempotency.once(current_user, key, request, scope, ttl, issued_at);
 
+CREATE OR REPLACE FUNCTION @schema@.idem_try(
+    key text, request jsonb = NULL, scope text = '', ttl interval = NULL, issued_at timestamptz = NULL)
+RETURNS text LANGUAGE sql
+RETURN idempotency.try(current_user, key, request, scope, ttl, issued_at);
+
 CREATE OR REPLACE FUNCTION @schema@.idem_call(
     key text, handler text, request jsonb = NULL, scope text = '', ttl interval = NULL,
     wait interval = NULL, issued_at timestamptz = NULL)
@@ -110,6 +115,8 @@ COMMENT ON FUNCTION @schema@.idem_extend(text, interval, text, uuid) IS
     'raise the ttl of a leased key';
 COMMENT ON FUNCTION @schema@.idem_once(text, jsonb, text, interval, timestamptz) IS
     'spend a key: true the first time, false after';
+COMMENT ON FUNCTION @schema@.idem_try(text, jsonb, text, interval, timestamptz) IS
+    'take a key as idem_once does, and answer new, replay or mismatch';
 COMMENT ON FUNCTION @schema@.idem_call(text, text, jsonb, text, interval, interval, timestamptz) IS
     'run handler(request) at most once for a key, and store or replay its response';
 COMMENT ON FUNCTION @schema@.idem_insert(text, regclass, jsonb, text, interval, interval, timestamptz, text[]) IS

@@ -1,4 +1,4 @@
--- The entry points of idem_begin, idem_once and idem_lookup.
+-- The entry points of idem_begin, idem_once, idem_try and idem_lookup.
 --
 -- An ENTRY POINT is a function that api.sql calls. It runs as the installer, and so pins its
 -- search_path, which the functions below it inherit. It also forbids sequential scans: a plan that
@@ -16,7 +16,7 @@ BEGIN
                                   CASE purpose WHEN 'claim' THEN '-infinity' ELSE clock_timestamp() END),
            '-infinity') THEN
         IF purpose = 'claim' THEN PERFORM idempotency.count_claim(); END IF;
-        PERFORM idempotency.warn_of_saved_cursor(key, scope), idempotency.warn_of_local_keys();
+        PERFORM idempotency.refuse_local_keys();
         RETURN true;
     END IF;
     RAISE SQLSTATE 'ID000';
@@ -82,7 +82,7 @@ BEGIN
             VALUES ('-infinity', '-infinity', key, scope, digest, ttl_microseconds)
             ON CONFLICT ON CONSTRAINT key_store_pkey DO NOTHING;
             IF FOUND AND set_config('idempotency_state.open_claims', '1', true) IS NOT NULL THEN
-                IF idempotency.is_set('citus.version') THEN PERFORM idempotency.warn_of_local_keys(); END IF;
+                IF idempotency.is_set('citus.version') THEN PERFORM idempotency.refuse_local_keys(); END IF;
                 result := '(new,,,,,1,,,)';
                 RETURN;
             END IF;
@@ -93,34 +93,48 @@ BEGIN
                                  ttl_microseconds, wait_microseconds, lease_microseconds, issued_at, digest);
 END $$;
 
-CREATE OR REPLACE FUNCTION idempotency.once(
-    caller name, key text, request jsonb, scope text, ttl interval, issued_at timestamptz)
-RETURNS boolean
+-- The entry point of idem_once and idem_try, which purpose tells apart. It answers as idem_try does.
+CREATE OR REPLACE FUNCTION idempotency.take_once(
+    caller name, purpose text, key text, request jsonb, scope text, ttl interval, issued_at timestamptz,
+    OUT outcome text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     ttl_microseconds bigint;
     digest bytea;
-    outcome text;
+    checked boolean; -- an assignment costs less than PERFORM
 BEGIN
+    purpose := CASE purpose WHEN 'try' THEN 'try' ELSE 'once' END;
     IF idempotency.needs_check(caller, key, scope) THEN
-        PERFORM idempotency.check_call('idem_once', caller, key, scope);
+        PERFORM idempotency.check_call('idem_' || purpose, caller, key, scope);
     END IF;
     ttl_microseconds := coalesce(idempotency.duration(ttl, 'ttl'), idempotency.default_ttl());
     issued_at := idempotency.finite(issued_at);
     digest := idempotency.fingerprint(request, NULL);
     IF current_setting('transaction_isolation') = 'serializable' AND issued_at IS NULL
        AND idempotency.claim_unread(key, scope, ttl_microseconds, digest, 'once') THEN
-        RETURN true;
+        outcome := 'new';
+    ELSE
+        outcome := (idempotency.decide(purpose, key, scope, ttl_microseconds, NULL, NULL, issued_at, digest)).outcome;
     END IF;
 
-    outcome := (idempotency.decide('once', key, scope, ttl_microseconds, NULL, NULL, issued_at, digest)).outcome;
-    IF outcome IN ('in_progress', 'interrupted') THEN
+    IF outcome = 'new' THEN
+        checked := idempotency.check_loop(key, scope);
+    ELSIF outcome IN ('in_progress', 'interrupted') THEN
         RAISE 'idempotency key is leased or abandoned'
             USING ERRCODE = 'ID002', DETAIL = idempotency.name_key(key, scope),
                   HINT = 'Its work may be half done. Use idem_begin to wait for the key or to take it over.';
     END IF;
-    RETURN outcome = 'new';
 END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.once(
+    caller name, key text, request jsonb, scope text, ttl interval, issued_at timestamptz)
+RETURNS boolean LANGUAGE sql
+RETURN idempotency.take_once(caller, 'once', key, request, scope, ttl, issued_at) = 'new';
+
+CREATE OR REPLACE FUNCTION idempotency.try(
+    caller name, key text, request jsonb, scope text, ttl interval, issued_at timestamptz)
+RETURNS text LANGUAGE sql
+RETURN idempotency.take_once(caller, 'try', key, request, scope, ttl, issued_at);
 
 CREATE OR REPLACE FUNCTION idempotency.lookup(caller name, key text, scope text,
                                               OUT result @schema@.idem_result)

@@ -93,6 +93,9 @@ BEGIN
     IF current_setting('idempotency_state.touching', true) = 'on' THEN
         PERFORM set_config('idempotency_state.touching', 'off', true);
     ELSIF is_open IS NULL THEN
+        IF idempotency.is_set('idempotency_state.loop_cursors') THEN
+            PERFORM idempotency.refuse_if_ending() WHERE idempotency.is_loop_open();
+        END IF;
         -- A share is in keys of 32 kB, and is four times what came.
         share := CASE WHEN idempotency.has_purge_duty(NEW.key, NEW.scope) THEN 128 ELSE 0 END
                  + (coalesce(pg_column_size(NEW.response), 0) + coalesce(pg_column_size(NEW.response_body), 0)) / 8192;

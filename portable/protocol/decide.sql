@@ -15,7 +15,7 @@ BEGIN
                       ELSE 'This transaction took the key''s lease. Commit it before the key is '
                            'begun again; a test that runs in one transaction never does. '
                            'SELECT (idem_begin(...)).* also begins the key again, once for each field.' END;
-    ELSIF stored.fingerprint <> fingerprint THEN
+    ELSIF NOT idempotency.fingerprints_match(stored.fingerprint, fingerprint) THEN
         PERFORM idempotency.check_snapshot(stored.key, stored.scope);
         RAISE 'idempotency key was used with another request'
             USING ERRCODE = 'ID001',
@@ -25,30 +25,8 @@ BEGIN
     END IF;
 END $$;
 
--- At the first COMMIT or ROLLBACK inside a FOR loop, PL/pgSQL runs the rest of the loop's query. Keys
--- that are taken then share no transaction with their work. Only the call stack shows this.
--- In every language, the statement's name is the last Latin word of its line.
-CREATE OR REPLACE FUNCTION idempotency.warn_of_saved_cursor(key text, scope text) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    stack text;
-BEGIN
-    GET DIAGNOSTICS stack = PG_CONTEXT;
-    IF strpos(stack, 'COMMIT') + strpos(stack, 'ROLLBACK') = 0 THEN RETURN false; END IF;
-    IF stack !~ '(?n)PL/pgSQL.* (COMMIT|ROLLBACK)[^A-Za-z"]*$' OR pg_trigger_depth() > 0
-       OR idempotency.is_set('idempotency_state.warned') THEN
-        RETURN false;
-    END IF;
-    RAISE WARNING 'idempotency key is taken while a cursor is saved at the end of a transaction'
-        USING DETAIL = idempotency.name_key(key, scope),
-              HINT = 'The keys of the cursor''s remaining rows commit or roll back now, apart from their '
-                     'work. Take each key inside the loop, as in IF idem_once(...) THEN, and not in the '
-                     'loop''s query.';
-    RETURN set_config('idempotency_state.warned', 'on', true) IS NOT NULL;
-END $$;
-
--- The decision of idem_begin, idem_once and idem_recover. purpose is claim, lease, once or recover.
--- The durations are in microseconds.
+-- The decision of idem_begin, idem_once, idem_try and idem_recover. purpose is claim, lease, once, try
+-- or recover. The durations are in microseconds.
 CREATE OR REPLACE FUNCTION idempotency.decide(
     purpose text, key text, scope text, ttl bigint, wait bigint, lease bigint, issued_at timestamptz,
     fingerprint bytea, OUT result @schema@.idem_result)
@@ -57,7 +35,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     hash bigint := idempotency.key_hash(key, scope);
     started timestamptz := clock_timestamp();
-    deadline timestamptz := CASE WHEN purpose = 'once' THEN 'infinity'
+    deadline timestamptz := CASE WHEN purpose IN ('once', 'try') THEN 'infinity'
                                  ELSE idempotency.time_after(started, coalesce(wait, 0)) END;
     stored idempotency.key_store;
     wanted idempotency.key_store;
@@ -67,8 +45,9 @@ DECLARE
     inserted boolean;
     obstacle text; -- what has the key: another's key lock, a lock on its row, or a lease
     patience timestamptz;
-    warned boolean; -- an assignment costs less than PERFORM
+    accepts_mismatch boolean := purpose = 'try';
 BEGIN
+    IF accepts_mismatch THEN purpose := 'once'; END IF;
     LOOP
         SELECT * INTO stored FROM idempotency.key_store AS s WHERE s.key = key AND s.scope = scope;
         IF (idempotency.short_claim())[1 : 2] = ARRAY[key, scope] THEN
@@ -81,10 +60,20 @@ BEGIN
             IF state NOT IN ('abandoned', 'interrupted') THEN RETURN; END IF;
             fingerprint := stored.fingerprint;
             ttl := coalesce(stored.ttl_microseconds, 0);
-        ELSIF state = 'completed' AND stored.fingerprint = fingerprint THEN
-            result := idempotency.describe('replay', stored);
-            RETURN;
         ELSIF state NOT IN ('absent', 'expired') THEN
+            IF purpose = 'once' AND state = 'completed' AND stored.created_at >= statement_timestamp() THEN
+                PERFORM idempotency.refuse_if_rechecked();
+            END IF;
+
+            IF idempotency.fingerprints_match(stored.fingerprint, fingerprint) THEN
+                IF state = 'completed' THEN
+                    result := idempotency.describe('replay', stored);
+                    RETURN;
+                END IF;
+            ELSIF accepts_mismatch AND state <> 'claimed' AND idempotency.is_leased_here(stored) IS NOT TRUE THEN
+                result.outcome := 'mismatch';
+                RETURN;
+            END IF;
             PERFORM idempotency.refuse_if_conflicting(stored, fingerprint);
         END IF;
 
@@ -155,8 +144,7 @@ BEGIN
     END LOOP;
 
     IF purpose = 'claim' THEN PERFORM idempotency.count_claim(); END IF;
-    warned := idempotency.warn_of_saved_cursor(key, scope);
-    IF idempotency.is_set('citus.version') THEN PERFORM idempotency.warn_of_local_keys(); END IF;
+    IF idempotency.is_set('citus.version') THEN PERFORM idempotency.refuse_local_keys(); END IF;
     result.outcome := 'new';
     result.attempt := coalesce(wanted.attempt, 1);
     result.checkpoint := wanted.checkpoint;

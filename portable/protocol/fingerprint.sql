@@ -166,10 +166,38 @@ BEGIN
     RETURN encoded;
 END $$;
 
+-- For idem_call, the second half of the digest is a HANDLER MARK: eight fixed bytes, and a digest of the
+-- routine's name. The mark travels in place of the request's body.
+CREATE OR REPLACE FUNCTION idempotency.mark_handler(routine oid) RETURNS bytea
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    names text[] := (pg_identify_object_as_address('pg_proc'::regclass, routine, 0)).object_names;
+    nul CONSTANT bytea := decode('00', 'hex');
+BEGIN
+    RETURN E'\\377handler'::bytea
+           || substr(sha256(convert_to(names[1], 'UTF8') || nul || convert_to(names[2], 'UTF8') || nul), 1, 8);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.is_handler_mark(bytes bytea) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN length(bytes) = 16 AND substr(bytes, 1, 8) = E'\\377handler'::bytea;
+
+-- Handlers count only if both have one. Keys of idem_begin and of earlier releases have none.
+CREATE OR REPLACE FUNCTION idempotency.fingerprints_match(a bytea, b bytea) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN a = b OR substr(a, 1, 16) = substr(b, 1, 16)
+                AND idempotency.is_handler_mark(substr(a, 17)) <> idempotency.is_handler_mark(substr(b, 17));
+
+CREATE OR REPLACE FUNCTION idempotency.hash_with_body(encoded bytea, body bytea) RETURNS bytea
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF idempotency.is_handler_mark(body) THEN RETURN substr(sha256(encoded || '-'), 1, 16) || body; END IF;
+    RETURN sha256(encoded || 'b'::bytea || int4send(length(body)) || body);
+END $$;
+
 CREATE OR REPLACE FUNCTION idempotency.hash_request(request jsonb, body bytea) RETURNS bytea
 LANGUAGE sql STABLE
-RETURN sha256(coalesce(idempotency.encode_value(request, 1), '-')
-              || coalesce('b'::bytea || int4send(length(body)) || body, '-'));
+RETURN CASE WHEN body IS NULL THEN sha256(coalesce(idempotency.encode_value(request, 1), '-') || '-')
+            ELSE idempotency.hash_with_body(coalesce(idempotency.encode_value(request, 1), '-'), body) END;
 
 -- citus/message.sql replaces this.
 CREATE OR REPLACE FUNCTION idempotency.fingerprint(request jsonb, body bytea) RETURNS bytea

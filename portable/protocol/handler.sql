@@ -135,7 +135,7 @@ BEGIN
     END IF;
 END $$;
 
--- The short cut past find_handler, which runs no query. It is for a function that is alone with its
+-- The short cut past choose_handler, which runs no query. It is for a function that is alone with its
 -- name, returns one value, and has plainly named inputs that are exactly the request's members.
 -- Pseudo-types cannot be a column's, and bit and character would get a length of 1 there. An input
 -- without a name can seem to have one, as in "double precision".
@@ -152,14 +152,13 @@ RETURN CASE WHEN jsonb_typeof(request) IS DISTINCT FROM 'object' THEN NULL
             THEN format('SELECT pg_catalog.to_jsonb(%s(%s)) FROM pg_catalog.jsonb_to_record($1) AS r (%s)',
                         function, names, signature) END;
 
--- Returns what plan_call does. Also checks EXECUTE, so that a replay is refused to whoever could not
--- have run the handler.
-CREATE OR REPLACE FUNCTION idempotency.find_handler(
-    handler text, request jsonb, OUT statement text, OUT shape text)
+-- Returns the routine, what plan_call does, and the source for fit_arguments. Also checks EXECUTE, so
+-- that a replay is refused to whoever could not have run the handler.
+CREATE OR REPLACE FUNCTION idempotency.choose_handler(
+    handler text, request jsonb, OUT function regproc, OUT statement text, OUT shape text, OUT source text)
 LANGUAGE plpgsql AS $$
 DECLARE
     parts pg_catalog.name[] := idempotency.split_name(handler);
-    function pg_catalog.regproc;
     routine pg_catalog.record;
     plan pg_catalog.record;
     misfit pg_catalog.text;
@@ -193,6 +192,8 @@ BEGIN
             function := routine.oid;
             statement := plan.statement;
             shape := plan.shape;
+            SELECT idempotency.record_source(pg_catalog.string_agg(definition, ', ')) INTO source
+            FROM idempotency.list_inputs(function, request);
         END LOOP;
     END IF;
 
@@ -239,6 +240,17 @@ BEGIN
     END IF;
 END $$;
 
+-- The server's own error for a procedure that commits shows no way out.
+CREATE OR REPLACE FUNCTION idempotency.run_procedure(statement text, shape text, request jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN idempotency.run_handler(statement, shape, request);
+EXCEPTION WHEN invalid_transaction_termination THEN
+    RAISE USING ERRCODE = SQLSTATE, MESSAGE = SQLERRM,
+                HINT = 'A handler runs in the transaction of its key. For a procedure that commits, take a lease '
+                       'with idem_begin(..., lease => ...), call the procedure, and then call idem_finish with the token.';
+END $$;
+
 CREATE OR REPLACE FUNCTION idempotency.call(
     key text, handler text, request jsonb, scope text, ttl interval, wait interval,
     issued_at timestamptz, OUT result @schema@.idem_result)
@@ -251,16 +263,22 @@ DECLARE
     names pg_catalog.text := pg_catalog.regexp_replace(pg_catalog.replace(signature, ', ', ','), ' [^,]*', '', 'g');
     statement pg_catalog.text := idempotency.plan_plain_call(function, signature, names, request);
     shape pg_catalog.text := 'jsonb';
+    source pg_catalog.text := idempotency.record_source(signature);
     plan pg_catalog.record;
 BEGIN
     IF statement IS NULL THEN
-        plan := idempotency.find_handler(handler, request);
+        plan := idempotency.choose_handler(handler, request);
+        function := plan.function;
         statement := plan.statement;
         shape := plan.shape;
+        source := plan.source;
     END IF;
 
-    result := idempotency.begin_work(key, request, scope, ttl, wait, NULL, issued_at);
+    result := idempotency.begin_work(key, request, scope, ttl, wait, idempotency.mark_handler(function), issued_at);
     IF result.outcome OPERATOR(pg_catalog.=) 'new' THEN
-        result := idempotency.finish_work(key, idempotency.run_handler(statement, shape, request), scope);
+        request := idempotency.fit_arguments(function, source, request);
+        result := idempotency.finish_work(key, CASE WHEN pg_catalog.starts_with(statement, 'CALL ')
+                                                    THEN idempotency.run_procedure(statement, shape, request)
+                                                    ELSE idempotency.run_handler(statement, shape, request) END, scope);
     END IF;
 END $$;

@@ -11,6 +11,22 @@ BEGIN
           AND (names IS NULL OR attname::text = ANY (names)));
 END $$;
 
+-- Whether it is a foreign table, has one as a partition, or is a view that names either, at any depth.
+CREATE OR REPLACE FUNCTION idempotency.reaches_foreign_table(target regclass) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_foreign_table) AND EXISTS (
+        WITH RECURSIVE named (relation) AS (
+            SELECT target::oid
+            UNION
+            SELECT refobjid FROM named
+            JOIN pg_class ON pg_class.oid = relation AND relkind = 'v'
+            JOIN pg_rewrite ON ev_class = relation
+            JOIN pg_depend ON (classid, objid, refclassid) = (pg_rewrite.tableoid, pg_rewrite.oid, pg_class.tableoid))
+        SELECT FROM pg_foreign_table LEFT JOIN pg_partition_ancestors(ftrelid) ON true
+        JOIN named ON relation IN (ftrelid, relid));
+END $$;
+
 -- Checks the arguments, and returns the table's name. Also checks the caller's rights on the table,
 -- so that a replay is refused to whoever could not have run the insert.
 CREATE OR REPLACE FUNCTION idempotency.check_insert(
@@ -42,11 +58,10 @@ BEGIN
         PERFORM idempotency.refuse_argument('response_columns', 'must not contain null');
     ELSIF table_name IS NULL THEN
         RAISE 'relation with OID % does not exist', target::oid USING ERRCODE = 'undefined_table';
-    ELSIF object.type = 'foreign table'
-          OR EXISTS (SELECT FROM pg_foreign_table, pg_partition_ancestors(ftrelid) WHERE relid = target) THEN
+    ELSIF idempotency.reaches_foreign_table(target) THEN
         RAISE 'cannot guard an insert into %', table_name
             USING ERRCODE = 'wrong_object_type',
-                  DETAIL = 'It is a foreign table or has a foreign partition, whose rows would not commit with the key.';
+                  DETAIL = 'The rows of a foreign table would not commit with the key, also through a view or as a partition.';
     ELSIF object.type NOT IN ('table', 'view') THEN
         RAISE 'cannot guard an insert into %', table_name
             USING ERRCODE = 'wrong_object_type', DETAIL = 'It is neither a table nor a view.';
@@ -165,6 +180,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     result := idempotency.begin_work(key, request, scope, ttl, wait, pg_catalog.convert_to(table_name, 'UTF8'), issued_at);
     IF result.outcome OPERATOR(pg_catalog.=) 'new' THEN
+        request := idempotency.fit_rows(target, table_name, request);
         result := idempotency.finish_work(key, idempotency.run_insert(target, table_name, request, response_columns), scope);
     END IF;
 END $$;

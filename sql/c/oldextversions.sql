@@ -60,5 +60,6 @@ SELECT token FROM idem_begin('halfway', lease => '1h') \gset
 SELECT idem_extend('halfway', '9 days', '', :'token'), idem_spend('halfway', '', :'token', true),
        idem_forget('halfway', '', :'token'), idem_release('halfway', '', :'token');
 SELECT status FROM idempotency.keys WHERE key = 'halfway';
+SELECT idem_try('spent', '2', '', '1h', now());
 
 DROP EXTENSION idempotency;

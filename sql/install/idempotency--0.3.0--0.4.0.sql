@@ -8,7 +8,7 @@ DO $$
 DECLARE
     namesake regprocedure := (
         SELECT min(pg_proc.oid) FROM pg_proc JOIN pg_extension ON extnamespace = pronamespace
-        WHERE extname = 'idempotency' AND proname IN ('idem_spend', 'idem_forget', 'idem_extend'));
+        WHERE extname = 'idempotency' AND proname IN ('idem_spend', 'idem_forget', 'idem_extend', 'idem_try'));
 BEGIN
     IF namesake IS NOT NULL THEN
         RAISE EXCEPTION 'function % has a name that extension "idempotency" needs', namesake
@@ -29,6 +29,30 @@ CREATE FUNCTION @extschema@.idem_extend(key text, ttl interval, scope text = '',
 RETURNS interval
 AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
 
+-- The planner calls this, to refuse idem_once and idem_try where a plan could lose their work.
+CREATE FUNCTION @extschema@.idempotency_planner_support(internal) RETURNS internal
+AS 'MODULE_PATHNAME_planner' LANGUAGE C STRICT;
+
+CREATE FUNCTION @extschema@.idem_try(
+    key text, request jsonb = NULL, scope text = '', ttl interval = NULL,
+    issued_at timestamptz = NULL)
+RETURNS text
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE
+COST 100 SUPPORT @extschema@.idempotency_planner_support;
+
+-- It is found through the extension, since its name may have passed to another function.
+DO $$
+BEGIN
+    EXECUTE (
+        SELECT format('ALTER FUNCTION %s COST 100 SUPPORT %s.idempotency_planner_support',
+                      pg_proc.oid::regprocedure, extnamespace::regnamespace)
+        FROM pg_extension JOIN pg_depend ON (refclassid, refobjid) = (pg_extension.tableoid, pg_extension.oid)
+        JOIN pg_proc ON (classid, objid) = (pg_proc.tableoid, pg_proc.oid)
+        WHERE extname = 'idempotency' AND deptype = 'e' AND prosrc = 'idem_once');
+END $$;
+
+COMMENT ON FUNCTION @extschema@.idem_try IS
+    'take a key as idem_once does, and answer new, replay or mismatch';
 COMMENT ON FUNCTION @extschema@.idem_spend IS
     'mark a leased key as spent if this transaction has written, so that it never runs again';
 COMMENT ON FUNCTION @extschema@.idem_forget IS
@@ -68,11 +92,13 @@ BEGIN
         SELECT format('REVOKE ALL ON FUNCTION %s FROM %s', pg_proc.oid::regprocedure, grantee::regrole)
         FROM pg_proc JOIN pg_extension ON extnamespace = pronamespace, aclexplode(proacl)
         WHERE extname = 'idempotency' AND grantee NOT IN (0, proowner)
-          AND proname IN ('idem_spend', 'idem_forget', 'idem_extend')
+          AND (proname IN ('idem_spend', 'idem_forget', 'idem_extend', 'idem_try')
+               OR (proname, oidvectortypes(proargtypes)) = ('idempotency_planner_support', 'internal'))
     LOOP
         EXECUTE command;
     END LOOP;
 END $$;
 
 -- These check the caller's right themselves.
-GRANT EXECUTE ON FUNCTION @extschema@.idem_spend, @extschema@.idem_forget, @extschema@.idem_extend TO PUBLIC;
+GRANT EXECUTE ON FUNCTION @extschema@.idem_spend, @extschema@.idem_forget, @extschema@.idem_extend,
+    @extschema@.idem_try, @extschema@.idempotency_planner_support(internal) TO PUBLIC;

@@ -67,7 +67,7 @@ DECLARE
           AND proname IN ('idem_begin', 'idem_finish', 'idem_checkpoint', 'idem_release',
                           'idem_once', 'idem_call', 'idem_lookup', 'idem_purge', 'idem_stats',
                           'idem_recover', 'idem_redact', 'idem_holder', 'idem_health',
-                          'idem_insert', 'idem_spend', 'idem_forget', 'idem_extend'));
+                          'idem_insert', 'idem_try', 'idem_spend', 'idem_forget', 'idem_extend'));
 BEGIN
     IF namesake IS NOT NULL THEN
         RAISE EXCEPTION 'function % has a name that extension "idempotency" needs', namesake
@@ -164,11 +164,24 @@ CREATE FUNCTION @extschema@.idem_release(key text, scope text = '', token uuid =
 RETURNS boolean
 AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
 
+-- The planner calls this, to refuse idem_once and idem_try where a plan could lose their work.
+CREATE FUNCTION @extschema@.idempotency_planner_support(internal) RETURNS internal
+AS 'MODULE_PATHNAME_planner' LANGUAGE C STRICT;
+
+-- The cost puts a call after the plain filters of its condition.
 CREATE FUNCTION @extschema@.idem_once(
     key text, request jsonb = NULL, scope text = '', ttl interval = NULL,
     issued_at timestamptz = NULL)
 RETURNS boolean
-AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE
+COST 100 SUPPORT @extschema@.idempotency_planner_support;
+
+CREATE FUNCTION @extschema@.idem_try(
+    key text, request jsonb = NULL, scope text = '', ttl interval = NULL,
+    issued_at timestamptz = NULL)
+RETURNS text
+AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE
+COST 100 SUPPORT @extschema@.idempotency_planner_support;
 
 CREATE FUNCTION @extschema@.idem_call(
     key text, handler text, request jsonb = NULL, scope text = '', ttl interval = NULL,
@@ -237,6 +250,8 @@ COMMENT ON FUNCTION @extschema@.idem_checkpoint IS
     'save the progress of a leased key, and optionally renew the lease';
 COMMENT ON FUNCTION @extschema@.idem_release IS 'give up a claim or a lease without a response';
 COMMENT ON FUNCTION @extschema@.idem_once IS 'spend a key: true the first time, false after';
+COMMENT ON FUNCTION @extschema@.idem_try IS
+    'take a key as idem_once does, and answer new, replay or mismatch';
 COMMENT ON FUNCTION @extschema@.idem_call IS
     'run handler(request) at most once for a key, and store or replay its response';
 COMMENT ON FUNCTION @extschema@.idem_lookup IS 'tell what became of a key, claiming nothing';
@@ -290,7 +305,8 @@ GRANT EXECUTE ON FUNCTION
     @extschema@.idem_begin, @extschema@.idem_finish, @extschema@.idem_checkpoint,
     @extschema@.idem_release, @extschema@.idem_once, @extschema@.idem_call, @extschema@.idem_lookup,
     @extschema@.idem_recover, @extschema@.idem_holder, @extschema@.idem_insert,
-    @extschema@.idem_spend, @extschema@.idem_forget, @extschema@.idem_extend
+    @extschema@.idem_spend, @extschema@.idem_forget, @extschema@.idem_extend,
+    @extschema@.idem_try, @extschema@.idempotency_planner_support(internal)
 TO PUBLIC;
 
 REVOKE ALL ON FUNCTION

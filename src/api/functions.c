@@ -6,6 +6,8 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
 #include "api/arguments.h"
 #include "api/entry.h"
 #include "api/handler.h"
@@ -17,6 +19,7 @@
 
 PG_FUNCTION_INFO_V1(idem_begin);
 PG_FUNCTION_INFO_V1(idem_once);
+PG_FUNCTION_INFO_V1(idem_try);
 PG_FUNCTION_INFO_V1(idem_call);
 PG_FUNCTION_INFO_V1(idem_insert);
 PG_FUNCTION_INFO_V1(idem_lookup);
@@ -35,7 +38,7 @@ idem_begin(PG_FUNCTION_ARGS)
 		REQUEST_BODY,
 		ISSUED_AT
 	};
-	Request request;
+	Request request = {0};
 	IdemResult result;
 
 	enter_function("idem_begin()", NEEDS_GRANT | NEEDS_TO_WRITE);
@@ -50,8 +53,9 @@ idem_begin(PG_FUNCTION_ARGS)
 	return result_datum(fcinfo, &result);
 }
 
-PGDLLEXPORT Datum
-idem_once(PG_FUNCTION_ARGS)
+/* The arguments of idem_once and idem_try. */
+static Request
+request_to_complete(FunctionCallInfo fcinfo)
 {
 	enum
 	{
@@ -63,13 +67,38 @@ idem_once(PG_FUNCTION_ARGS)
 	};
 	Request request = {0};
 
-	enter_function("idem_once()", NEEDS_GRANT | NEEDS_TO_WRITE);
 	request.key = argument_key(ARGUMENT(KEY), ARGUMENT(SCOPE));
 	request.ttl = argument_ttl(ARGUMENT(TTL));
 	request.issued_at = argument_issued_at(ARGUMENT(ISSUED_AT));
 	request.fingerprint = argument_request(ARGUMENT(REQUEST), SQL_NULL);
+	return request;
+}
 
-	PG_RETURN_BOOL(spend_key(&request));
+PGDLLEXPORT Datum
+idem_once(PG_FUNCTION_ARGS)
+{
+	Request request;
+
+	enter_function("idem_once()", NEEDS_GRANT | NEEDS_TO_WRITE);
+	request = request_to_complete(fcinfo);
+
+	PG_RETURN_BOOL(complete_key(&request) == KEY_ABSENT);
+}
+
+PGDLLEXPORT Datum
+idem_try(PG_FUNCTION_ARGS)
+{
+	Request request;
+	KeyState found;
+
+	enter_function("idem_try()", NEEDS_GRANT | NEEDS_TO_WRITE);
+	request = request_to_complete(fcinfo);
+	request.accepts_mismatch = true;
+
+	found = complete_key(&request);
+	if (found == KEY_MISMATCHED)
+		PG_RETURN_TEXT_P(cstring_to_text("mismatch"));
+	PG_RETURN_TEXT_P(cstring_to_text(found == KEY_ABSENT ? "new" : "replay"));
 }
 
 PGDLLEXPORT Datum
@@ -95,7 +124,7 @@ idem_call(PG_FUNCTION_ARGS)
 	request.wait = argument_wait(ARGUMENT(WAIT));
 	request.issued_at = argument_issued_at(ARGUMENT(ISSUED_AT));
 	handler = handler_find(argument_handler(ARGUMENT(HANDLER)), ARGUMENT(REQUEST));
-	request.fingerprint = argument_request(ARGUMENT(REQUEST), SQL_NULL);
+	request.fingerprint = handler_fingerprint(&handler, ARGUMENT(REQUEST));
 
 	if (begin_key(&request, &result))
 	{

@@ -15,9 +15,11 @@
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
+#include "api/arguments.h"
 #include "api/handler.h"
 #include "api/statement.h"
 #include "compat.h"
+#include "storage/fingerprint.h"
 
 /* NIL for anything but one name, with or without a schema. */
 static List *
@@ -129,6 +131,20 @@ handler_find(const text *name, NullableDatum request)
 																		  : OBJECT_FUNCTION,
 					   get_func_name(handler.oid));
 	return handler;
+}
+
+/* The name counts and not the OID, so that a retry still replays after a restore or a new
+ * definition. */
+Digest
+handler_fingerprint(const Handler *handler, NullableDatum request)
+{
+	const char *schema = get_namespace_name_or_temp(get_func_namespace(handler->oid));
+	const char *name = get_func_name(handler->oid);
+
+	if (schema == NULL || name == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("function with OID %u does not exist", handler->oid));
+	return fingerprint_with_handler(argument_request(request, SQL_NULL), schema, name);
 }
 
 /* Returns the handler's response in the caller's memory context. */

@@ -6,6 +6,7 @@
 #define IDEM_HANDLER_H
 
 #include "api/routine.h"
+#include "storage/digest.h"
 
 typedef struct Handler
 {
@@ -14,6 +15,7 @@ typedef struct Handler
 } Handler;
 
 extern Handler handler_find(const text *name, NullableDatum request);
+extern Digest handler_fingerprint(const Handler *handler, NullableDatum request);
 extern NullableDatum handler_call(const Handler *handler, NullableDatum request);
 
 #endif

@@ -7,9 +7,7 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
-#include "catalog/partition.h"
-#include "catalog/pg_foreign_table.h"
+#include "access/htup_details.h"
 #include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
@@ -19,8 +17,10 @@
 #include "utils/memutils.h"
 
 #include "api/arguments.h"
+#include "api/foreign.h"
 #include "api/insert.h"
 #include "api/json.h"
+#include "api/member.h"
 #include "api/statement.h"
 #include "compat.h"
 #include "storage/citus.h"
@@ -63,22 +63,6 @@ argument_rows(NullableDatum request)
 	return rows;
 }
 
-static bool
-has_foreign_partition(Oid table)
-{
-	Relation catalog = table_open(ForeignTableRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
-	bool found = false;
-	HeapTuple entry;
-
-	while (!found && (entry = systable_getnext(scan)) != NULL)
-		found = list_member_oid(
-			get_partition_ancestors(((Form_pg_foreign_table) GETSTRUCT(entry))->ftrelid), table);
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return found;
-}
-
 /* Returns the table's name, if it is of a kind whose rows commit with the key. */
 static const char *
 check_target(Oid table)
@@ -92,13 +76,12 @@ check_target(Oid table)
 				errmsg("relation with OID %u does not exist", table));
 
 	name = quote_qualified_identifier(schema, name);
-	if (kind == RELKIND_FOREIGN_TABLE ||
-		(kind == RELKIND_PARTITIONED_TABLE && has_foreign_partition(table)))
+	if (reaches_foreign_table(table))
 		ereport(
 			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 			errmsg("cannot guard an insert into %s", name),
 			errdetail(
-				"It is a foreign table or has a foreign partition, whose rows would not commit with the key."));
+				"The rows of a foreign table would not commit with the key, also through a view or as a partition."));
 	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE && kind != RELKIND_VIEW)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("cannot guard an insert into %s", name),
@@ -296,14 +279,71 @@ insert_array(const Insertion *insertion, const char *returning)
 	return inserted;
 }
 
+/* NULL for a name that is no column, and for a column that takes any value. */
+static Converter *
+converter_for_column(Oid table, const char *name, Converter **converters)
+{
+	AttrNumber column = get_attnum(table, name);
+	Oid type;
+	int32 typmod;
+	Oid collation;
+
+	if (column <= 0)
+		return NULL;
+	if (converters[column] == NULL)
+	{
+		MemoryContext caller_memory = MemoryContextSwitchTo(GetMemoryChunkContext(converters));
+
+		get_atttypetypmodcoll(table, column, &type, &typmod, &collation);
+		if (type != TEXTOID && type != JSONBOID)
+			converters[column] = converter_make(name, type, typmod);
+		MemoryContextSwitchTo(caller_memory);
+	}
+	return converters[column];
+}
+
+/* The insert would refuse a value too, but could not tell where it is. */
+static void
+check_members(const Insertion *insertion)
+{
+	Converter **converters = palloc0((MaxHeapAttributeNumber + 1) * sizeof(Converter *));
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "idem_insert", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller_memory = MemoryContextSwitchTo(scratch);
+	Jsonb *rows = insertion->rows;
+	bool is_array = !JB_ROOT_IS_OBJECT(rows);
+
+	for (uint32 i = 0; i < count_rows(rows); i++)
+	{
+		Jsonb *row =
+			is_array ? JsonbValueToJsonb(getIthJsonbValueFromContainer(&rows->root, i)) : rows;
+		List *names = member_names(&row->root);
+		ListCell *cell;
+
+		foreach(cell, names)
+		{
+			Converter *converter =
+				converter_for_column(insertion->table, strVal(lfirst(cell)), converters);
+
+			if (converter != NULL)
+				converter_run(converter, row, is_array ? i + 1 : 0);
+		}
+		MemoryContextReset(scratch);
+	}
+	MemoryContextSwitchTo(caller_memory);
+	MemoryContextDelete(scratch);
+}
+
 /* Inserts the rows, and returns the response. */
 NullableDatum
-insertion_run(const Insertion *insertion)
+insertion_run(Insertion *insertion)
 {
 	const char *returning = returning_clause(insertion);
-	Jsonb *rows = insertion->rows;
+	Jsonb *rows = trim_integers(insertion->rows, get_rel_type_id(insertion->table));
 	List *inserted;
 
+	insertion->rows = rows;
+	check_members(insertion);
 	if (JB_ROOT_IS_OBJECT(rows))
 		return first_of(
 			insert_alike(insertion, returning, member_names(&rows->root), JsonbPGetDatum(rows)));

@@ -22,6 +22,6 @@ typedef struct Insertion
 extern Insertion insertion_check(NullableDatum target, NullableDatum request,
 								 NullableDatum response_columns);
 extern Digest insertion_fingerprint(const Insertion *insertion);
-extern NullableDatum insertion_run(const Insertion *insertion);
+extern NullableDatum insertion_run(Insertion *insertion);
 
 #endif

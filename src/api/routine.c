@@ -7,16 +7,16 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "funcapi.h"
-#include "nodes/makefuncs.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "api/json.h"
+#include "api/member.h"
 #include "api/routine.h"
 #include "api/statement.h"
 
@@ -132,38 +132,25 @@ routine_misfit(const Routine *routine, Jsonb *request)
 	return NULL;
 }
 
-/*
- * Gives the statement a parameter for each input.  The record to fill is a row
- * of NULLs, so that a missing member is not checked against its domain.
- */
+/* Gives the statement a parameter for each input.  That of a missing member is not used. */
 static void
 convert_members(const Routine *routine, Jsonb *request, Statement *statement)
 {
 	int count = routine->input_count;
-	TupleDesc layout = CreateTemplateTupleDesc(count);
-	Datum *values = palloc0(count * sizeof(Datum));
-	bool *isnull = palloc(count * sizeof(bool));
+	Datum *values = palloc(count * sizeof(Datum));
 	char *nulls = palloc(count);
-	NullableDatum row;
 
 	for (int i = 0; i < count; i++)
 	{
-		TupleDescInitEntry(layout, (AttrNumber) (i + 1), routine->input_names[i],
-						   routine->input_types[i], -1, 0);
-		isnull[i] = true;
-	}
+		const char *name = routine->input_names[i];
+		Oid type = routine->input_types[i];
+		NullableDatum member = {.isnull = true};
 
-	row.value = HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(layout), values, isnull));
-	row = call_function(
-		F_JSONB_POPULATE_RECORD, RECORDOID,
-		list_make2(makeConst(RECORDOID, -1, InvalidOid, -1, row.value, false, false),
-				   makeConst(JSONBOID, -1, InvalidOid, -1, JsonbPGetDatum(request), false, false)));
-
-	for (int i = 0; i < count; i++)
-	{
-		values[i] =
-			GetAttributeByNum(DatumGetHeapTupleHeader(row.value), (AttrNumber) (i + 1), &isnull[i]);
-		nulls[i] = isnull[i] ? 'n' : ' ';
+		if (has_member(request, name))
+			member =
+				converter_run(converter_make(name, type, -1), trim_member(request, name, type), 0);
+		values[i] = member.value;
+		nulls[i] = member.isnull ? 'n' : ' ';
 	}
 	statement->parameter_count = count;
 	statement->types = routine->input_types;
@@ -197,6 +184,34 @@ argument_list(const Routine *routine, Jsonb *request)
 	return list.data;
 }
 
+/* The server's own error for a procedure that commits shows no way out. */
+static List *
+run_procedure(const Statement *statement)
+{
+	MemoryContext caller_memory = CurrentMemoryContext;
+	List *volatile rows = NIL;
+
+	PG_TRY();
+	{
+		rows = statement_run(statement);
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		if (geterrcode() != ERRCODE_INVALID_TRANSACTION_TERMINATION)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(caller_memory);
+		error = CopyErrorData();
+		FlushErrorState();
+		error->hint = pstrdup(
+			"A handler runs in the transaction of its key. For a procedure that commits, take a lease with idem_begin(..., lease => ...), call the procedure, and then call idem_finish with the token.");
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+	return rows;
+}
+
 /* Calls a routine that fits the request, which may be NULL, and returns the response. */
 NullableDatum
 routine_call(const Routine *routine, Jsonb *request)
@@ -217,6 +232,6 @@ routine_call(const Routine *routine, Jsonb *request)
 	if (request != NULL && JB_ROOT_COUNT(request) > 0)
 		convert_members(routine, request, &statement);
 
-	rows = statement_run(&statement);
+	rows = routine->is_procedure ? run_procedure(&statement) : statement_run(&statement);
 	return routine->returns_set && !routine->returns_void ? array_of(rows) : first_of(rows);
 }

@@ -12,9 +12,9 @@
 #include "lock/keylock.h"
 #include "protocol/begin.h"
 #include "protocol/claims.h"
-#include "protocol/cursor.h"
 #include "protocol/durable.h"
 #include "protocol/lookup.h"
+#include "protocol/loop.h"
 #include "shmem/counters.h"
 #include "storage/citus.h"
 #include "storage/fingerprint.h"
@@ -68,9 +68,8 @@ terms_for(const Request *request, const Probe *probe, KeyState state)
 }
 
 static void
-note_key_taken(const Request *request, const Probe *probe, KeyState state)
+note_key_taken(const Probe *probe, KeyState state)
 {
-	cursor_note_key(&request->key);
 	citus_note_key();
 	counters_add(COUNTER_NEW, 1);
 	if (probe->found)
@@ -85,7 +84,7 @@ store_and_unlock(const Request *request, Probe *probe, KeyState state, const Key
 
 	key_unlock(&request->key, CurTransactionResourceOwner);
 	if (stored)
-		note_key_taken(request, probe, state);
+		note_key_taken(probe, state);
 	return stored;
 }
 
@@ -119,7 +118,7 @@ take_claim(const Request *request, const Probe *probe, KeyState state, IdemResul
 	if (state == KEY_ABANDONED)
 		result->checkpoint = result_from_row("new", &probe->row).checkpoint;
 	claim_open(&request->key, &terms, probe);
-	note_key_taken(request, probe, state);
+	note_key_taken(probe, state);
 }
 
 /* When the newest live lease on the key ends, committed or not. */
@@ -208,12 +207,12 @@ begin_key(const Request *request, IdemResult *result)
 }
 
 /*
- * For idem_once: stores a free key as completed and returns true, or returns
- * false if it is completed already.  Waits for any transaction that has the
- * key, and does not keep the key's lock.
+ * For idem_once and idem_try: stores a free key as completed.  Returns the
+ * state in which it found the key: absent, completed or mismatched.  Waits for
+ * any transaction that has the key, and does not keep the key's lock.
  */
-bool
-spend_key(const Request *request)
+KeyState
+complete_key(const Request *request)
 {
 	const Patience patience = {.deadline = NEVER, .for_leases = false};
 	Probe probe;
@@ -227,21 +226,26 @@ spend_key(const Request *request)
 		if (store_and_unlock(request, &probe, state, &row))
 		{
 			probe_close_keeping_locks(&probe);
-			return true;
+			loop_note_key();
+			return state;
 		}
 		probe_discard_and_wait(&probe, NEVER);
 	}
 
+	if (state == KEY_MISMATCHED)
+	{
+		probe_close(&probe);
+		return state;
+	}
 	if (state != KEY_COMPLETED)
 		ereport(
 			ERROR, errcode(ERRCODE_IDEM_KEY_LEASED),
-			errmsg("idempotency key is leased or abandoned"),
-			errdetail_key(&request->key),
+			errmsg("idempotency key is leased or abandoned"), errdetail_key(&request->key),
 			errhint(
 				"Its work may be half done. Use idem_begin to wait for the key or to take it over."));
 
 	close_for_replay(&probe, NEVER);
-	return false;
+	return state;
 }
 
 /*

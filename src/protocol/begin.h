@@ -9,7 +9,7 @@
 #include "protocol/turn.h"
 
 extern bool begin_key(const Request *request, IdemResult *result);
-extern bool spend_key(const Request *request);
+extern KeyState complete_key(const Request *request);
 extern void recover_key(const IdemKey *key, Duration lease, IdemResult *result);
 
 #endif

@@ -15,6 +15,7 @@ typedef enum KeyState
 	KEY_LEASED,
 	KEY_ABANDONED,
 	KEY_INTERRUPTED, /* abandoned after it was spent */
+	KEY_MISMATCHED,	 /* stored for another request than the caller's */
 	KEY_ABSENT		 /* or expired */
 } KeyState;
 

@@ -16,6 +16,7 @@
 #include "protocol/claims.h"
 #include "protocol/turn.h"
 #include "shmem/counters.h"
+#include "storage/fingerprint.h"
 
 /* A DELETE, or a session of version 0.1.0, ends a lease without waking its watchers. */
 #define LEASE_RECHECK_INTERVAL USECS_PER_SEC
@@ -33,23 +34,24 @@ report_already_begun(const IdemKey *key, bool leased)
 				  "SELECT (idem_begin(...)).* calls the function once for each field. Write SELECT * FROM idem_begin(...) instead."));
 }
 
-/* Raises an error if the stored key is one that this request may neither replay nor take. */
-static void
-refuse_if_conflicting(const Request *request, const Probe *probe)
+/* The key's state for this request.  Raises ID001 and ID005. */
+static KeyState
+state_for(const Request *request, const Probe *probe)
 {
 	if (!probe_is_stored(probe))
-		return;
+		return state_of(probe);
 	if (probe->row.lease.taken_here)
 		report_already_begun(&request->key, true);
+	if (fingerprints_match(&probe->row.terms.fingerprint, &request->fingerprint))
+		return state_of(probe);
 
-	if (!digest_equal(&probe->row.terms.fingerprint, &request->fingerprint))
-	{
-		counters_add(COUNTER_MISMATCHED, 1);
+	counters_add(COUNTER_MISMATCHED, 1);
+	if (!request->accepts_mismatch)
 		ereport(ERROR, errcode(ERRCODE_IDEM_REQUEST_MISMATCH),
 				errmsg("idempotency key was used with another request"),
 				errdetail_key_used_at(&request->key, probe->row.terms.created_at),
 				errhint("A retry must repeat its request. A new request needs a new key."));
-	}
+	return KEY_MISMATCHED;
 }
 
 /*
@@ -65,8 +67,7 @@ probe_and_lock_if_free(const Request *request, Probe *probe, bool locked)
 	KeyState state;
 
 	probe_open(probe, key, RowExclusiveLock);
-	refuse_if_conflicting(request, probe);
-	state = state_of(probe);
+	state = state_for(request, probe);
 
 	if (is_free(state) && !locked)
 	{
@@ -78,8 +79,7 @@ probe_and_lock_if_free(const Request *request, Probe *probe, bool locked)
 		if (probe->found || write_stamp_moved(key, stamp))
 		{
 			probe_again(probe, key);
-			refuse_if_conflicting(request, probe);
-			state = state_of(probe);
+			state = state_for(request, probe);
 		}
 	}
 
@@ -90,9 +90,9 @@ probe_and_lock_if_free(const Request *request, Probe *probe, bool locked)
 }
 
 /*
- * Returns the key's state once it is free, completed or interrupted, or
- * patience has run out.  The probe is then open, and the caller has the key's
- * lock exactly if the key is free.  Raises ID001 and ID005.
+ * Returns the key's state once it is free, completed, interrupted or
+ * mismatched, or patience has run out.  The probe is then open, and the caller
+ * has the key's lock exactly if the key is free.  Raises ID001 and ID005.
  */
 KeyState
 wait_for_turn(const Request *request, Probe *probe, Patience patience)
@@ -110,7 +110,8 @@ wait_for_turn(const Request *request, Probe *probe, Patience patience)
 
 		state = probe_and_lock_if_free(request, probe, locked);
 		if (is_free(state) || state == KEY_COMPLETED || state == KEY_INTERRUPTED ||
-			probe->now >= patience.deadline || (state == KEY_LEASED && !patience.for_leases))
+			state == KEY_MISMATCHED || probe->now >= patience.deadline ||
+			(state == KEY_LEASED && !patience.for_leases))
 			break;
 
 		blocker = probe_blocker(probe);

@@ -15,6 +15,7 @@ typedef struct Request
 	Duration wait;		   /* or WAIT_NOT_GIVEN */
 	Duration lease;		   /* 0 for none */
 	TimestampTz issued_at; /* NEVER if not given */
+	bool accepts_mismatch; /* as an answer, in place of ID001 */
 } Request;
 
 /* How long a caller waits, and for what. */

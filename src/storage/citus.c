@@ -7,7 +7,8 @@
  * when a shard moves.  Citus announces either change with an invalidation, so
  * its catalogs are read only after one.
  *
- * A key table on the coordinator is safe for local work, so that gets a warning.
+ * A key table on the coordinator is safe only for local work.  Where workers
+ * have tables, the user must say that all guarded work is local.
  */
 #include "postgres.h"
 
@@ -24,7 +25,7 @@
 static uint64 invalidations = 1;
 static uint64 permitted_at; /* the count of invalidations at the last check that passed */
 
-static bool may_need_warning = true; /* anything has changed since citus_note_key looked */
+static bool may_have_remote_work = true; /* anything has changed since citus_note_key looked */
 
 static Oid checked_table;
 static Oid local_group; /* Citus's catalog that says which node this is, if there is one */
@@ -32,7 +33,7 @@ static Oid local_group; /* Citus's catalog that says which node this is, if ther
 static void
 note_invalidation(Datum unused, Oid changed)
 {
-	may_need_warning = true;
+	may_have_remote_work = true;
 	if (!OidIsValid(changed) || !OidIsValid(local_group) || changed == local_group ||
 		changed == checked_table)
 		invalidations++;
@@ -128,23 +129,24 @@ citus_is_installed(void)
 	return OidIsValid(local_group);
 }
 
-/* Call this whenever a key is taken.  There is at most one warning in a session. */
+/* Call this whenever a key is taken. */
 void
 citus_note_key(void)
 {
-	static bool warned;
-
-	if (likely(!citus_is_installed()) || warned || !setting_citus_warning || !may_need_warning)
+	if (likely(!citus_is_installed()) || !setting_citus_warning || !may_have_remote_work)
 		return;
 
-	may_need_warning = false;
-	warned = catalog_has("pg_dist_node", "groupid", OTHER_THAN, 0) &&
-			 catalog_has("pg_dist_partition", "partmethod", OTHER_THAN, 'n');
-	if (warned)
-		ereport(
-			WARNING, errcode(ERRCODE_WARNING),
-			errmsg("idempotency keys do not commit atomically with work in distributed tables"),
-			errdetail("The key table is only on the Citus coordinator."),
-			errhint(
-				"Use the portable edition and call idempotency.distribute(). If all guarded work is in local tables, set idempotency.citus_warning to off."));
+	/* Every table that has shards on workers is in a colocation group, also a reference table. */
+	may_have_remote_work = false;
+	if (!catalog_has("pg_dist_node", "groupid", OTHER_THAN, 0) ||
+		!catalog_has("pg_dist_partition", "colocationid", OTHER_THAN, 0))
+		return;
+
+	may_have_remote_work = true;
+	ereport(
+		ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		errmsg("idempotency keys do not commit atomically with work in distributed tables"),
+		errdetail("The key table is only on the Citus coordinator."),
+		errhint(
+			"Use the portable edition and call idempotency.distribute(). If all guarded work is in local tables, set idempotency.citus_warning to off."));
 }

@@ -24,6 +24,11 @@
 #define TAG_OBJECT 'o'
 #define TAG_BODY 'b'
 
+/* For idem_call, the digest's second half is this mark and then a digest of the handler's name. */
+#define MARK_OFFSET 16
+#define MARK_LENGTH 8
+static const uint8 HANDLER_MARK[MARK_LENGTH] = {0xff, 'h', 'a', 'n', 'd', 'l', 'e', 'r'};
+
 static void
 add_tag(Hasher *hasher, char tag)
 {
@@ -162,6 +167,46 @@ fingerprint_request(Jsonb *request, const bytea *body)
 	else
 		add_bytes(&hasher, TAG_BODY, VARDATA_ANY(body), VARSIZE_ANY_EXHDR(body));
 	return hasher_finish(&hasher);
+}
+
+static void
+add_name(Hasher *hasher, const char *name)
+{
+	const char *utf8 = pg_server_to_any(name, (int) strlen(name), PG_UTF8);
+
+	hasher_add(hasher, utf8, strlen(utf8) + 1);
+}
+
+/* The digest of a request, made specific to the routine that handles it. */
+Digest
+fingerprint_with_handler(Digest request, const char *schema, const char *name)
+{
+	Hasher hasher;
+	Digest handler;
+
+	hasher_start(&hasher);
+	add_name(&hasher, schema);
+	add_name(&hasher, name);
+	handler = hasher_finish(&hasher);
+
+	memcpy(request.bytes + MARK_OFFSET, HANDLER_MARK, MARK_LENGTH);
+	memcpy(request.bytes + MARK_OFFSET + MARK_LENGTH, handler.bytes,
+		   sizeof(request.bytes) - MARK_OFFSET - MARK_LENGTH);
+	return request;
+}
+
+static bool
+has_handler(const Digest *digest)
+{
+	return memcmp(digest->bytes + MARK_OFFSET, HANDLER_MARK, MARK_LENGTH) == 0;
+}
+
+/* Handlers count only if both have one.  Keys of idem_begin and of earlier releases have none. */
+bool
+fingerprints_match(const Digest *a, const Digest *b)
+{
+	return digest_equal(a, b) ||
+		   (has_handler(a) != has_handler(b) && memcmp(a->bytes, b->bytes, MARK_OFFSET) == 0);
 }
 
 /* The digest of a token, which is stored so that a dump gives no token away. */

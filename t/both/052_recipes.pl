@@ -105,8 +105,14 @@ SQL
 	is(query($paid), '10|10000', 'the second run pays the rest');
 	query("UPDATE settlement_lines SET amount = 7 WHERE reference = 'held'; CALL settle('monday')");
 	is(query($paid), '11|10007', 'a line that was filtered out has kept its key');
-	query("UPDATE settlement_lines SET amount = 8 WHERE reference = 'held'");
-	fails_with("CALL settle('monday')", 'ID001', 'a paid line may not change');
+	query(<<'SQL');
+UPDATE settlement_lines SET amount = 8 WHERE reference = 'held';
+INSERT INTO settlement_lines VALUES ('monday', 'late', 'm0', 5);
+CALL settle('monday');
+CALL settle('monday');
+SQL
+	is(query($paid), '12|10012', 'a changed line is not paid again, and does not hold up a new one');
+	is(query('TABLE rejected_lines'), 'monday|held|m0|8', 'it is listed, once');
 
 	query(<<'SQL');
 TRUNCATE payouts;
@@ -128,7 +134,8 @@ subtest staging => sub {
 	query('TRUNCATE staged_transfers');
 	$copy->(qw(r1 r2 r3));
 	is(query($staged), 'r3', 'so are rows that were processed and deleted');
-	fails_with("INSERT INTO staged_transfers VALUES ('r1', 'a', 2)", 'ID001', 'a changed row is refused');
+	is(query("BEGIN; INSERT INTO staged_transfers VALUES ('r1', 'a', 2), ('r9', 'a', 1); $staged; TABLE rejected_transfers; ROLLBACK"),
+		"r3 r9\nr1|a|2", 'a changed row is listed, and the load goes on');
 
 	# The recipe's two warnings are true.
 	my @dump = ('pg_dump', '--data-only', '--table=staged_transfers', $node->connstr('postgres'));

@@ -15,7 +15,7 @@ CREATE ROLE keeper LOGIN CREATEROLE;
 CREATE ROLE authenticator LOGIN NOINHERIT;
 ALTER DATABASE postgres OWNER TO keeper;
 SQL
-$node->safe_psql('postgres', "\\i sql/lib/install.sql\n\\i examples/recipes/end_users.sql\nGRANT web_user TO authenticator",
+$node->safe_psql('postgres', "\\i sql/lib/install.sql\n\\i examples/recipes/end_users.sql",
 	extra_params => [ '--username=keeper', '--set=installer=keeper' ]);
 
 my ($gateway, $other_gateway) = map { IdemConnection->new($node->connstr('postgres') . ' user=authenticator') } 1, 2;

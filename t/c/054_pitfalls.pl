@@ -70,31 +70,27 @@ subtest 'idem_once in batches' => sub {
 	my $paid = 'SELECT count(*), count(DISTINCT key) FROM ledger';
 	my $start_afresh = 'TRUNCATE ledger; DELETE FROM idempotency.keys';
 	my $outage = "ALTER TABLE ledger ADD CONSTRAINT outage CHECK (key <> 'line 3')";
-	my $good_loop = $block{'In a loop that commits'};
-	my $bad_loop = <<'SQL';
-DO $$ DECLARE line record; BEGIN
-    FOR line IN SELECT * FROM staging WHERE amount > 0 AND idem_once(key) LOOP
-        INSERT INTO ledger VALUES (line.key, line.amount);
-        COMMIT;
-    END LOOP;
-END $$
-SQL
+	my $loop = $block{'In a loop that commits'};
 
 	query("CREATE TABLE staging AS SELECT 'line ' || n AS key, n AS amount FROM generate_series(0, 5) n");
 	query('CREATE TABLE ledger (LIKE staging)');
 	query($block{idem_once}) for 1, 2;
 	is(query($paid), '5|5', 'the bulk statement pays each line once');
 
-	for ([ $good_loop, '5|5', 'the loop of the reference pays the rest after a failure' ],
-		[ $bad_loop, '2|2', "a call in the loop's query never does" ])
-	{
-		my ($loop, $expected, $name) = @$_;
+	query("$start_afresh; $outage");
+	$node->psql('postgres', $loop);
+	query("ALTER TABLE ledger DROP CONSTRAINT outage; $loop");
+	is(query($paid), '5|5', 'the loop of the reference pays the rest after a failure');
 
-		query("$start_afresh; $outage");
-		$node->psql('postgres', $loop);
-		query("ALTER TABLE ledger DROP CONSTRAINT outage; $loop");
-		is(query($paid), $expected, $name);
-	}
+	query(<<"SQL");
+CREATE TABLE rejected (LIKE staging);
+UPDATE staging SET amount = 7 WHERE key IN ('line 0', 'line 1');
+$block{idem_try}
+SQL
+	is(query("$paid; TABLE rejected"), "6|6\nline 1|7", 'idem_try pays a new line and lists a changed one');
+
+	query("CREATE TABLE accounts AS SELECT 1 AS id, 0 AS balance; " . $block{'Where the call may stand'} x 2);
+	is(query('SELECT balance FROM accounts'), 100, 'the safe form of an update runs once');
 };
 
 subtest "the server's log" => sub {

@@ -92,6 +92,9 @@ my $overload = 'CREATE FUNCTION idem_once(uuid) RETURNS name SECURITY DEFINER RE
 like(error_of($node, $superuser, "BEGIN; SET ROLE admin; $overload; RESET ROLE; $script{'to-c'}"),
 	qr/42723: function public.idem_once\(uuid\)/, 'or an overload');
 
+# An upgrade under load leaves this function of the last release, which the move must drop too.
+as_role($node, 'admin', 'CREATE FUNCTION idempotency.warn_of_local_keys() RETURNS void BEGIN ATOMIC END');
+
 my $client = connect_as($node, 'app');
 my $mover = connect_as($node, $superuser);
 $client->query("BEGIN; SELECT idem_begin('open')");

@@ -42,13 +42,13 @@ SELECT idem_once('early', scope => 't');
 CREATE FUNCTION idem_once(number bigint) RETURNS text RETURN 'my overload';
 SQL
 
-for my $call ("idem_once('%s')", "idem_call('%s', 'jsonb_strip_nulls')")
+for my $call ("idem_once('k')", "idem_begin('k', lease => '1h')", "idem_call('k', 'jsonb_strip_nulls')")
 {
-	my $calls = 'BEGIN;' . join '', map { sprintf "SELECT $call;", $_ } 'first', 'second';
+	my $take = "BEGIN; SELECT $call";
 
-	refused($cluster->coordinator, $calls, qr/\A[^\n]*WARNING: +idempotency keys do not commit atomically.*\n.*\nHINT: .*citus_warning to off.\z/,
-		'keys that stay on the coordinator are warned of, once');
-	refused($cluster->coordinator, "SET idempotency.citus_warning = off; $calls", qr/\A\z/, 'unless the setting is off');
+	refused($cluster->coordinator, $take, qr/ERROR: +idempotency keys do not commit atomically.*\n.*\nHINT: .*citus_warning to off/,
+		'keys that stay on the coordinator are refused');
+	refused($cluster->coordinator, "SET idempotency.citus_warning = off; $take", qr/\A\z/, 'unless the setting is off');
 }
 
 not_distributed('NULL', qr/"colocate_with" must not be null/, 'NULL is refused');

@@ -1,4 +1,4 @@
-# The one-statement guards on distributed tables, and the C edition's warning on a coordinator.
+# The one-statement guards on distributed tables, and the refusal of keys on a coordinator.
 use strict;
 use warnings;
 
@@ -7,23 +7,28 @@ use Test::More;
 
 my $cluster = CitusCluster->new;
 
-# How many warnings one session gets for these statements.
-sub count_warnings
-{
-	my ($sql) = @_;
-	my (undef, undef, $messages) = $cluster->coordinator->psql('postgres', $sql, on_error_die => 1);
+my $superuser = CitusCluster::connect_to($cluster->coordinator, $ENV{USER});
 
-	return scalar(() = $messages =~ /WARNING: .*do not commit atomically.*\nDETAIL: .*\nHINT: .*citus_warning/g);
+# The session has taken a key before the workers had a table.
+sub check_local_keys
+{
+	my ($edition) = @_;
+	my $TAKE = 'SELECT idem_once(gen_random_uuid()::text)';
+
+	is($superuser->rows_or_error("SELECT idem_once('k')"), 't', "$edition: keys work while the workers have no table");
+	for my $spread ("create_reference_table('spread')", "create_distributed_table('spread', 'n')")
+	{
+		$superuser->query("DROP TABLE IF EXISTS spread; CREATE TABLE spread (n integer); SELECT $spread");
+		is($superuser->rows_or_error($TAKE), '0A000', "$edition: call $_ is refused after $spread") for 1, 2;
+	}
+	is($superuser->rows_or_error("SELECT idem_once('k')"), 'f', "$edition: a stored key still answers");
+	is($superuser->rows_or_error("BEGIN; SET LOCAL idempotency.citus_warning = off; $TAKE; COMMIT"),
+		't', "$edition: the setting allows it");
+	return;
 }
 
-my $TAKE = 'SELECT idem_once(gen_random_uuid()::text);';
-
 $cluster->as_superuser('CREATE EXTENSION idempotency');
-is(count_warnings("$TAKE SELECT idem_once('k')"), 0, 'there is no warning without a distributed table');
-is(count_warnings("$TAKE CREATE TABLE spread (n integer); SELECT create_distributed_table('spread', 'n'); $TAKE $TAKE"),
-	1, 'with one, a session is warned once');
-is(count_warnings("SELECT idem_once('k'), idem_lookup('other')"), 0, 'but only if it takes a key');
-is(count_warnings("SET idempotency.citus_warning = off; $TAKE"), 0, 'the setting silences it');
+check_local_keys('C');
 
 my $NUMBERS = '[' . join(', ', map { qq({"n": $_}) } 1 .. 12) . ']';
 is($cluster->as_superuser("SET idempotency.citus_warning = off; SELECT response FROM idem_insert('k2', 'spread', '$NUMBERS')"),
@@ -31,6 +36,8 @@ is($cluster->as_superuser("SET idempotency.citus_warning = off; SELECT response 
 
 $cluster->as_superuser('DROP EXTENSION idempotency; DROP TABLE spread');
 $cluster->install_portable;
+check_local_keys('portable');
+$superuser->hang_up;
 $cluster->create_payments('text');
 $cluster->as_keeper(<<'SQL');
 SELECT idempotency.distribute('payments');
@@ -67,6 +74,15 @@ for my $at (sort keys %app)
 		is_deeply([ map { $_->rows_or_error($sql) } values %app ], [ ("replay|$response") x 3 ], "$at: every node replays $name");
 	}
 	is($db->query("SELECT count(*) FROM payments WHERE key = '$at'"), 21, "$at: each was done once");
+
+	is($db->rows_or_error("SELECT idem_call('function $at', 'charge_quietly', '$row', 't')"), 'ID001', "$at: another handler is refused");
+	is($db->rows_or_error("SELECT idem_try('try $at', to_jsonb(n), 't') FROM unnest('{1,1,2}'::int[]) AS n"),
+		"new\nreplay\nmismatch", "$at: idem_try answers");
+	is($db->rows_or_error(<<"SQL"), '0A000', "$at: a loop that commits is refused");
+DO \$\$ DECLARE r record; BEGIN
+    FOR r IN SELECT idem_once('loop' || n, scope => 't') FROM generate_series(1, 3) AS n LOOP COMMIT; END LOOP;
+END \$\$
+SQL
 
 	is($db->rows_or_error(qq(SELECT idem_insert('bad', 'payments', '[$row, {"tenant": "t", "id": null}]', 't'))),
 		'23502', "$at: an error reaches the caller");

@@ -11,6 +11,8 @@ use Exporter 'import';
 
 our @EXPORT_OK = qw(any_attempt any_attempt_or_spend one_of);
 
+our $USES_IDEM_CALL = 1;
+
 sub one_of
 {
 	my @choices = @_;
@@ -29,7 +31,7 @@ sub in_one_statement
 {
 	my ($run, $key) = @_;
 	my ($request, $wait) = (request($key), any_wait());
-	my $call = one_of("pay('$key', $request, $wait)", "idem_call('$key', 'charge', $request, $wait)");
+	my $call = one_of("pay('$key', $request, $wait)", $USES_IDEM_CALL ? "idem_call('$key', 'charge', $request, $wait)" : ());
 
 	return split /\|/, $run->("SELECT outcome, response FROM $call");
 }

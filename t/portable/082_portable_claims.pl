@@ -119,19 +119,5 @@ for my $setting ("ttl = 'soon'", 'ttl = 0', "max_response_size = '1TB'", "max_op
 is($one->rows_or_error("SELECT idem_once('vast', '" . '[' x 20 . join(',', ('1e131000') x 100) . ']' x 20 . "')"),
 	54000, 'vast numbers far down in a request are refused before they are printed');
 
-my $batch = <<'SQL';
-DO $$ DECLARE r record; BEGIN
-    FOR r IN SELECT g FROM generate_series(1, 5) g WHERE %s LOOP
-        IF %s THEN COMMIT; END IF;
-    END LOOP;
-END $$
-SQL
-is(scalar(() = error_of($node, 'admin', sprintf $batch, "idem_once('loop-' || g)", 'true') =~ /WARNING/g),
-	1, "keys in the query of a loop that commits are warned of, once");
-is(error_of($node, 'admin', sprintf $batch, 'true', "idem_once('body-' || r.g)"), '', "keys in the loop's body are not");
-my (undef, undef, $translated) =
-  $node->psql('shop', "SET lc_messages = 'C.UTF-8'; " . sprintf $batch, "idem_once('translated-' || g)", 'true');
-like($translated, qr/while a cursor is saved/, 'the warning does not depend on the language of the messages');
-
 $_->hang_up for $one, $two;
 done_testing();

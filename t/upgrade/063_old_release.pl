@@ -3,6 +3,7 @@
 use strict;
 use warnings;
 
+use IdemAttempts ();
 use IdemClients;
 use IdemConnection;
 use IdemGrants qw(create_roles create_shop as_role check_grants);
@@ -76,6 +77,8 @@ wait_for($node, 'SELECT last_purge_at IS NOT NULL FROM idem_stats()', 'the old l
 my $LAUNCHERS = "SELECT string_agg(pid::text, ' ') FROM pg_stat_activity WHERE backend_type = 'idempotency launcher'";
 my $old_launcher = $old->query($LAUNCHERS);
 
+# The old library would refuse the keys of the new one's idem_call, as is checked below.
+local $IdemAttempts::USES_IDEM_CALL = 0;
 my $clients = IdemClients->start('mixed', $node->connstr('postgres'));
 $clients->await(new => 30);
 
@@ -147,6 +150,16 @@ $clients->stop_and_check($node, qw(lost 57P01));
 isnt($new->query($VERSION), $old_release, 'the extension is updated');
 check_shop($node, 'updated', 'after the update');
 check_side_by_side('after the update');
+
+is($old->rows_or_error("SELECT idem_try('k')"), '42883', 'an old session must reconnect to call a new function');
+is($new->query("SELECT idem_try('k')"), 'new', 'a new session can call it');
+is($old->query("SELECT idem_once('k')"), 'f', 'an old session can still plan idem_once');
+
+my $CALL = q(SELECT outcome FROM idem_call('%s', 'charge', '{}'));
+$old->query(sprintf $CALL, 'old call');
+is($new->query(sprintf $CALL, 'old call'), 'replay', "a new session replays an old one's idem_call");
+$new->query(sprintf $CALL, 'new call');
+is($old->rows_or_error(sprintf $CALL, 'new call'), 'ID001', 'an old session knows no handlers, and refuses the retry of a new one');
 
 my $token = $old->query("SELECT token FROM idem_begin('left', lease => '1us')");
 is($new->query("SELECT outcome, attempt FROM idem_recover('left')"), 'new|2', "a new session recovers an old one's key");

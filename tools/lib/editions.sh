@@ -20,7 +20,7 @@ tests_for() {
 
 # Leaves the sandbox's installation as that of a hosted service, which has never seen the library.
 remove_extension() {
-    find "$sandbox/pg" \( -name 'idempotency.*' -o -name 'idempotency--*' \) -delete
+    find "$sandbox/pg" \( -name 'idempotency.*' -o -name 'idempotency--*' -o -name 'idempotency_planner.*' \) -delete
     [[ ! -e $sandbox/pg$("$PG_CONFIG" --sharedir)/extension/idempotency.control ]] ||
         die "the extension is still installed"
 }
