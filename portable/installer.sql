@@ -75,7 +75,9 @@ BEGIN
     END IF;
 
     -- An older library lacks what the package calls, and Citus can distribute only the portable edition.
+    -- PostgreSQL creates no extension in a schema whose name has a quote or starts a comment.
     IF installer IS NULL
+       AND api_schema !~ '["$''[.backslash.][.newline.][.carriage-return.]]|--|/[*]|[*]/'
        AND has_database_privilege(current_database(), 'CREATE')
        AND NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')
        AND (SELECT string_to_array(default_version, '.')::integer[] >= this_version

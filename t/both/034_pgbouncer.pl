@@ -85,9 +85,9 @@ is($first->rows_or_error("SELECT idem_begin('forgotten')"), 'ID004', 'a claim ca
 is($second->query("SELECT pg_backend_pid(), outcome FROM pay('forgotten')"),
 	"$backend|new", 'the next client finds that key free');
 
-$first->query("BEGIN; SELECT idem_begin('dropped')");
+$first->query("BEGIN; SELECT idem_begin('orphaned')");
 $first->hang_up;
-is($second->query("SELECT outcome FROM pay('dropped', wait => '3min')"), 'new', "a client's death frees its key");
+is($second->query("SELECT outcome FROM pay('orphaned', wait => '3min')"), 'new', "a client's death frees its key");
 wait_for($node, "SELECT count(*) = 0 FROM pg_locks WHERE locktype = 'advisory'", 'the pool keeps no key locked');
 
 $second->hang_up;

@@ -62,8 +62,9 @@ like(error_of($node, 'admin', naming('x' x 64)), qr/42622/, 'a name that would b
 
 # PostgreSQL creates no extension in a schema with quotes in its name.
 my $awkward = q{it's "$installer$" \ $portable$};
-is(trial(portable_script() . 'DROP SCHEMA public CASCADE;' . naming($awkward) . $INSTALLED),
-	"portable|$awkward", 'a portable edition gets its dropped functions back, in a schema of any name');
+is(trial(naming($_) . $INSTALLED), "portable|$_", "the schema $_ gets the portable edition") for $awkward, 'a\\b', 'a--b';
+is(trial(portable_script() . 'DROP SCHEMA public CASCADE;' . naming('second') . $INSTALLED),
+	'portable|second', 'a portable edition gets its dropped functions back');
 
 $node->safe_psql('postgres', 'CREATE SCHEMA idempotency AUTHORIZATION app; GRANT CREATE ON SCHEMA public TO app');
 is(as_role($node, 'app', "$script $INSTALLED", 'postgres'),

@@ -9,6 +9,22 @@ use List::Util qw(max);
 
 my $DEFAULT_TTL = 1;
 
+# For idem_call, the request's identity is followed by a slash and the handler.
+sub identity
+{
+	my ($step) = @_;
+	return join '/', $step->{request}{identity}, $step->{handler} // ();
+}
+
+# Handlers count only if both have one.
+sub is_same_request
+{
+	my @identities = @_;
+	my ($one, $other) = 2 == grep({ m{/} } @identities) ? @identities : map { s{/.*}{}r } @identities;
+
+	return $one eq $other;
+}
+
 # The table under idem_begin: 'replay', 'in_progress', 'interrupted' or 'new'.
 sub decide
 {
@@ -16,7 +32,7 @@ sub decide
 	my $stored = $self->stored;
 
 	die "ID005\n" if $self->claim || $self->took_lease;
-	if ($stored && $stored->{request} ne $step->{request}{identity})
+	if ($stored && !is_same_request($stored->{request}, identity($step)))
 	{
 		$self->{counts}{mismatched}++;
 		die "ID001\n";
@@ -38,7 +54,7 @@ sub terms
 
 	die "ID006\n" if !$earlier && defined $issued && abs($issued) >= $ttl;
 	return {
-		request => $step->{request}{identity},
+		request => identity($step),
 		ttl => $earlier && $earlier->{extended} ? max($ttl, $earlier->{ttl}) : $ttl,
 		extended => $earlier && $earlier->{extended},
 		attempt => $earlier ? $earlier->{attempt} + 1 : 1,
