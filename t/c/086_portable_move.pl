@@ -93,7 +93,7 @@ like(error_of($node, $superuser, "BEGIN; SET ROLE admin; $overload; RESET ROLE; 
 	qr/42723: function public.idem_once\(uuid\)/, 'or an overload');
 
 # An upgrade under load leaves this function of the last release, which the move must drop too.
-as_role($node, 'admin', 'CREATE FUNCTION idempotency.warn_of_local_keys() RETURNS void BEGIN ATOMIC END');
+as_role($node, 'admin', 'CREATE FUNCTION idempotency.warn_of_saved_cursor(text, text) RETURNS void BEGIN ATOMIC END');
 
 my $client = connect_as($node, 'app');
 my $mover = connect_as($node, $superuser);
