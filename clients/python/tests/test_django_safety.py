@@ -21,7 +21,7 @@ from services.django_service import Work
 from services.settings import DRIVER
 from support import is_replay, refusal, upload
 
-from idempotency_pg._http import pipeline
+from idempotency_pg._db import pipeline
 from idempotency_pg.django import idempotent
 
 pytestmark = pytest.mark.oldest

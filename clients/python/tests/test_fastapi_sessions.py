@@ -20,7 +20,7 @@ from support import is_replay, refusal
 from workers import HOUR
 
 from idempotency_pg import current_lease
-from idempotency_pg._http import pipeline
+from idempotency_pg._db import pipeline
 from idempotency_pg.fastapi import IdempotentRoute, idempotent
 
 every_driver = pytest.mark.parametrize(

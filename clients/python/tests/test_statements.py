@@ -5,7 +5,7 @@ import json
 import pytest
 from support import SUITE
 
-from idempotency_pg._http.statements import ends_transaction, find_write
+from idempotency_pg._sql.statements import ends_transaction, find_write
 
 pytestmark = pytest.mark.oldest
 

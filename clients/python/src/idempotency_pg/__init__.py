@@ -1,6 +1,13 @@
 """Idempotency keys that commit with the work they guard, on PostgreSQL."""
 
-from ._errors import (
+from ._db.psycopg import complete_abandoned, leased, lookup, once
+from ._http.kept_request import StoredRequest
+from ._http.problem import Problem
+from ._jobs.abandoned import Completion
+from ._jobs.lookup import KeyState
+from ._jobs.run import Attempt
+from ._lease.lease import AsyncLease, Lease, current_lease
+from ._sql.errors import (
     IdempotencyError,
     InProgress,
     InvalidInput,
@@ -8,14 +15,7 @@ from ._errors import (
     LeaseLost,
     TransactionError,
 )
-from ._http.problem import Problem
-from ._http.stored_request import StoredRequest
-from ._jobs import Attempt
-from ._lease.abandoned import Completion
-from ._lease.lease import AsyncLease, Lease, current_lease
-from ._lease.lookup import KeyState
-from ._psycopg import complete_abandoned, leased, lookup, once
-from ._setup import install
+from ._sql.install import install
 
 __all__ = [
     "AsyncLease",

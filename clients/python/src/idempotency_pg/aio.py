@@ -6,16 +6,16 @@ from typing import Any
 
 import psycopg
 
-from . import _jobs
-from ._blocks import AsyncBlock
-from ._jobs import Attempt, Job, Key
-from ._lease import abandoned
-from ._lease import lookup as _lookup
-from ._lease.abandoned import Completion
+from ._db.psycopg import PsycopgDatabase
+from ._jobs import abandoned
+from ._jobs import lookup as _lookup
+from ._jobs import run as _jobs
+from ._jobs.abandoned import Completion
+from ._jobs.blocks import AsyncBlock
+from ._jobs.lookup import KeyState
+from ._jobs.run import Attempt, Job, Key
 from ._lease.lease import AsyncLease as Lease
-from ._lease.lookup import KeyState
 from ._lease.terms import Terms
-from ._psycopg import PsycopgDatabase
 
 __all__ = ["Lease", "complete_abandoned", "leased", "lookup", "once"]
 

@@ -10,14 +10,14 @@ from collections.abc import Callable, Coroutine
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from . import _jobs
-from ._blocks import AsyncBlock, Block
-from ._jobs import Attempt, Job, Key
-from ._lease import lookup as _lookup
+from ._jobs import lookup as _lookup
+from ._jobs import run as _jobs
+from ._jobs.blocks import AsyncBlock, Block
+from ._jobs.lookup import KeyState
+from ._jobs.run import Attempt, Job, Key
+from ._jobs.sqlalchemy import completer, database_of, is_async, run_on
 from ._lease.lease import AsyncLease, Lease
-from ._lease.lookup import KeyState
 from ._lease.terms import Terms
-from ._sqlalchemy.jobs import completer, database_of, is_async, run_on
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session

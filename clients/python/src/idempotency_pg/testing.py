@@ -1,6 +1,6 @@
 """Helpers for an application's tests. Django's mixin is in `idempotency_pg.django.testing`."""
 
-from ._scripts import Target, run_script
+from ._sql.scripts import Target, run_script
 
 __all__ = ["forget_keys", "forget_keys_fixture"]
 

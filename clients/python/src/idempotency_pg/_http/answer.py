@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from email.utils import formatdate
 from functools import lru_cache
 
-from .._calls import Claim
-from .._errors import IdempotencyError
+from .._sql.calls import Claim
+from .._sql.errors import IdempotencyError
 
 # The default of idempotency.max_response_size. A stream might never end, so it needs a bound here.
 MAX_STREAM = 16 * 1024 * 1024

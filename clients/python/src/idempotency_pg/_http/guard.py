@@ -8,16 +8,16 @@ safe because the work is gone too.
 import logging
 from typing import Protocol
 
-from .. import _calls
-from .._calls import Call, Claim, Row
-from .._errors import IdempotencyError, KeyReused, TransactionError, causes, sqlstate
+from .._db.watch import Watch, is_conflict, is_unavailable
+from .._sql import calls
+from .._sql.calls import Call, Claim, Row
+from .._sql.errors import IdempotencyError, KeyReused, TransactionError, causes, sqlstate
+from .._sql.standby import is_standby
 from .answer import Answer
 from .options import Options, Outcome
 from .problem import Problem, refusal
 from .request import Arguments
 from .short_way import short_begin
-from .standby import is_standby
-from .watch import Watch, is_conflict, is_unavailable
 
 logger = logging.getLogger("idempotency_pg")
 
@@ -115,10 +115,10 @@ class Guard:
         if self.key is None:
             return None
         headers = answer.headers_to_store()
-        return _calls.finish(self.key, self.scope, headers, status=answer.status, body=answer.body)
+        return calls.finish(self.key, self.scope, headers, status=answer.status, body=answer.body)
 
     def _claim(self, key: str, request_body: bytes) -> Claim:
-        call = _calls.begin(
+        call = calls.begin(
             key,
             self.scope,
             self.arguments.request,

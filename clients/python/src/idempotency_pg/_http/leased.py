@@ -8,19 +8,19 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 from uuid import uuid4
 
-from .. import _calls
-from .._calls import Call, Claim
-from .._database import Database
-from .._errors import IdempotencyError, InvalidInput, LeaseLost, TransactionError, sqlstate
+from .._db.database import Database
+from .._db.strays import Strays
+from .._db.watch import is_conflict, is_unavailable
 from .._lease.holder import Holder, is_violation
 from .._lease.terms import Terms
+from .._sql import calls
+from .._sql.calls import Call, Claim
+from .._sql.errors import IdempotencyError, InvalidInput, LeaseLost, TransactionError, sqlstate
 from .answer import Answer
 from .guard import Guard
+from .kept_request import StoredRequest, to_stored
 from .options import Outcome
 from .problem import refusal
-from .stored_request import StoredRequest, to_stored
-from .strays import Strays
-from .watch import is_conflict, is_unavailable
 
 logger = logging.getLogger("idempotency_pg")
 
@@ -146,7 +146,7 @@ class LeasedRoute(Holder):
 
     def _finish_call(self, result: Any) -> Call:
         headers, token = result.headers_to_store(), self.claim.token
-        return _calls.finish(
+        return calls.finish(
             self.key, self.scope, headers, status=result.status, body=result.body, token=token
         )
 

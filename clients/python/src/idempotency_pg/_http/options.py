@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, get_args
 
-from .._calls import require_durations
 from .._lease.terms import Terms
+from .._sql.calls import require_durations
 
 DEFAULT_HEADER = "Idempotency-Key"
 DEFAULT_MAX_BODY = 102_400

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from http.client import responses
 
-from .._errors import IdempotencyError
+from .._sql.errors import IdempotencyError
 from .answer import Answer
 
 _STATUSES = {

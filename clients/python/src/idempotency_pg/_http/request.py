@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 from python_multipart.multipart import parse_options_header
 
 from . import json_text
+from .kept_request import StoredRequest
 from .multipart import Part, encode_parts, parse_parts
-from .stored_request import StoredRequest
 
 _MEDIA_TYPE = re.compile(r"[a-z0-9][-a-z0-9!#$&^_]{0,126}/[a-z0-9][-a-z0-9!#$&^_.+]{0,126}")
 

@@ -8,7 +8,7 @@ import json
 import struct
 from hashlib import sha256
 
-from .._calls import REPLAY_COLUMNS, Call
+from .._sql.calls import REPLAY_COLUMNS, Call
 from .options import Options
 
 # Within these limits the database refuses no JSON, and an event loop is not held for long. Past

@@ -8,11 +8,11 @@ from dataclasses import replace
 from inspect import isawaitable, iscoroutine
 from typing import Any
 
-from .. import _calls
-from .._calls import Call, Claim
-from .._database import Database
-from .._errors import InvalidInput, LeaseLost, TransactionError, sqlstate
-from .._http.watch import is_unavailable
+from .._db.database import Database
+from .._db.watch import is_unavailable
+from .._sql import calls
+from .._sql.calls import Call, Claim
+from .._sql.errors import InvalidInput, LeaseLost, TransactionError, sqlstate
 from .progress import Progress, as_stored, from_json, step_key, to_json
 from .renewal import Renewal
 from .terms import Terms, require_text
@@ -135,7 +135,7 @@ class Holder:
             if self._withdrawn:
                 # The client may have been told that its request failed, so no job may complete it.
                 await self.db.record(self._checkpoint(self._withdrawn))
-            await self.db.record(_calls.release(self.key, self.scope, self.claim.token))
+            await self.db.record(calls.release(self.key, self.scope, self.claim.token))
             await self.db.let_go()
         except LeaseLost:
             pass
@@ -167,7 +167,7 @@ class Holder:
 
     def _finish_call(self, result: object) -> Call:
         self.result = as_stored(self.result if result is None else result)
-        return _calls.finish(self.key, self.scope, to_json(self.result), token=self.claim.token)
+        return calls.finish(self.key, self.scope, to_json(self.result), token=self.claim.token)
 
     def on_error(self, error: BaseException) -> None:
         """A job stores no answer that could hide an error."""
@@ -196,7 +196,7 @@ class Holder:
             if writes:
                 await self.call(writes, json.loads(progress.steps[name]))
                 # After an error that the writes have caught, COMMIT would roll back in silence.
-                await self.db.record(_calls.NOTHING)
+                await self.db.record(calls.NOTHING)
         self.progress = progress
         self._step_failures.pop(name, None)
         await self.db.let_go()
@@ -253,7 +253,7 @@ class Holder:
         """Only the database knows whether the application has committed or rolled back."""
         if not (self._is_unconfirmed and self.claim.token):
             return
-        status, attempt, checkpoint = await self.db.read(_calls.standing(self.key, self.scope))
+        status, attempt, checkpoint = await self.db.read(calls.standing(self.key, self.scope))
         if status != "absent" and attempt != self.claim.attempt:
             self.is_finished = False
             raise LeaseLost(f"Another attempt has taken over the key {self.key!r}.")
@@ -285,12 +285,12 @@ class Holder:
 
     def _checkpoint(self, progress: Progress | None) -> Call:
         text = progress.to_store() if progress else None
-        return _calls.checkpoint(self.key, self.scope, text, self.terms.lease, self.claim.token)
+        return calls.checkpoint(self.key, self.scope, text, self.terms.lease, self.claim.token)
 
     async def _record(self, call: Call) -> None:
         # A request that needs no key and has none has no token, and stores nothing.
         await self.db.record(
-            _calls.as_role(call, self.claim.role) if self.claim.token else _calls.NOTHING
+            calls.as_role(call, self.claim.role) if self.claim.token else calls.NOTHING
         )
 
     def _start_renewal(self) -> None:
@@ -303,7 +303,7 @@ class Holder:
         if not (self._row_is_locked or self.is_finished or has_snapshot):
             # Waiting for the owner's own transaction would keep a second connection from the pool.
             impatient = not self.db.renews_on_own_connection
-            await self.db.renew(_calls.as_role(self._checkpoint(None), self.claim.role, impatient))
+            await self.db.renew(calls.as_role(self._checkpoint(None), self.claim.role, impatient))
 
 
 def is_violation(error: BaseException) -> bool:

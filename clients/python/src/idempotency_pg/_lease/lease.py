@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from .._coroutines import run_now
-from .._errors import TransactionError
+from .._sql.errors import TransactionError
 from .holder import Holder
 from .progress import as_stored, from_json
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from .._errors import InProgress
+from .._sql.errors import InProgress
 
 logger = logging.getLogger("idempotency_pg")
 

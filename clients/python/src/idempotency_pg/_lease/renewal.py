@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import Context
 
 from .._coroutines import run_now
-from .._errors import LeaseLost, sqlstate
+from .._sql.errors import LeaseLost, sqlstate
 from .terms import DEFAULT_RENEW_FOR, Terms
 
 logger = logging.getLogger("idempotency_pg")

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 
-from .._calls import require_durations
-from .._errors import InvalidInput
+from .._sql.calls import require_durations
+from .._sql.errors import InvalidInput
 
 DEFAULT_RENEW_FOR = timedelta(minutes=10)
 

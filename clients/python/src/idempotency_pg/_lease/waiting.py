@@ -8,7 +8,7 @@ import asyncio
 import time
 from datetime import timedelta
 
-from .._database import Database
+from .._db.database import Database
 
 
 class Patience:

@@ -6,9 +6,9 @@ from typing import Any
 
 from django.db import connections
 
-from .. import _database
-from .._calls import Call, Row
-from ._database import Database, query_text
+from .._db import database as _database
+from .._db.django import Database, query_text
+from .._sql.calls import Call, Row
 
 
 class JobDatabase(_database.Database):

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from .. import _jobs
-from .._blocks import Block
 from .._coroutines import run_now
-from .._jobs import Attempt, Job, Key
-from .._lease import abandoned
-from .._lease import lookup as _lookup
-from .._lease.abandoned import Completion
+from .._jobs import abandoned
+from .._jobs import lookup as _lookup
+from .._jobs import run as _jobs
+from .._jobs.abandoned import Completion
+from .._jobs.blocks import Block
+from .._jobs.lookup import KeyState
+from .._jobs.run import Attempt, Job, Key
 from .._lease.lease import Lease
-from .._lease.lookup import KeyState
 from .._lease.terms import Terms
 from ._job_database import JobDatabase
 from ._leased import as_answer

@@ -8,19 +8,19 @@ from typing import Any
 from django.db import Error, connections
 from django.http import HttpResponseBase
 
-from .._calls import Call, Row
 from .._coroutines import run_now
-from .._database import Observer, refuse_end_of_transaction
+from .._db.database import Observer, refuse_end_of_transaction
+from .._db.django import ViewTransaction, query_text
+from .._db.strays import Strays
 from .._http.answer import Answer
 from .._http.guard import Guard
 from .._http.leased import LeasedRoute, TryAgain
 from .._http.options import Options
 from .._http.problem import Problem
-from .._http.statements import find_write
-from .._http.strays import Strays
 from .._lease.lease import lend
 from .._lease.waiting import Patience
-from ._database import ViewTransaction, query_text
+from .._sql.calls import Call, Row
+from .._sql.statements import find_write
 from ._job_database import JobDatabase
 from ._response import to_answer, to_response
 

@@ -9,12 +9,12 @@ from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, RawPostDataException
 
-from .._errors import IdempotencyError
 from .._http.body import check_sent_size, decompress
 from .._http.multipart import Part
 from .._http.options import Options
 from .._http.problem import Problem, refusal
 from .._http.request import Arguments, Target, is_json, read_parsed_request, read_request
+from .._sql.errors import IdempotencyError
 
 
 def unwrap(request: Any) -> Any:

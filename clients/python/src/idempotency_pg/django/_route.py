@@ -10,16 +10,16 @@ from typing import Any
 from django.db import connections
 from django.http import HttpResponseBase
 
-from .._errors import TransactionError
+from .._db.django import ViewTransaction, query_text
+from .._db.strays import Strays
 from .._http.guard import Guard, anonymous_scope, as_problem
 from .._http.key import read_key
 from .._http.options import Options
 from .._http.problem import Problem, problem_answer
 from .._http.request import Arguments
-from .._http.strays import Strays
 from .._lease.nesting import in_guarded_view
+from .._sql.errors import TransactionError
 from . import _leased
-from ._database import ViewTransaction, query_text
 from ._request import key_header, read_arguments
 from ._response import to_answer, to_response
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 from fastapi import Depends, Response
 
+from .._db.strays import Strays
 from .._http.guard import logger
 from .._http.options import (
     DEFAULT_HEADER,
@@ -18,7 +19,6 @@ from .._http.options import (
     Outcome,
 )
 from .._http.problem import Problem
-from .._http.strays import Strays
 from ._exchange import SETTINGS, Exchange, Settings, current_exchange
 from ._find_session import find_session, why_no_session
 from ._route import unguarded_views

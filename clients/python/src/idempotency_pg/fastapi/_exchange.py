@@ -16,16 +16,16 @@ from fastapi import Request, Response
 from sqlalchemy.orm import Session
 from sqlalchemy.util import greenlet_spawn
 
-from .._errors import TransactionError
+from .._db.sqlalchemy import as_current
+from .._db.sqlalchemy.leased import LeasedView
+from .._db.sqlalchemy.view import GuardedView
+from .._db.strays import Strays
 from .._http.answer import Answer
 from .._http.key import read_key
 from .._http.options import Options
 from .._http.problem import Problem
 from .._http.request import Arguments
-from .._http.strays import Strays
-from .._sqlalchemy import as_current
-from .._sqlalchemy.leased import LeasedView
-from .._sqlalchemy.view import GuardedView
+from .._sql.errors import TransactionError
 from ._leased import as_answer
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy.orm import Session, scoped_session
 from sqlalchemy.util import ThreadLocalRegistry
 
-from .._sqlalchemy import sync_session_of
+from .._db.sqlalchemy import sync_session_of
 from ._signature import ASYNC_SESSIONS, SYNC_SESSIONS, declared_below
 
 _NEEDS_SESSION = (

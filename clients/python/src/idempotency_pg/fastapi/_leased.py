@@ -3,7 +3,7 @@
 from fastapi import Response
 
 from .._http.answer import Answer
-from .._sqlalchemy.jobs import completer
+from .._jobs.sqlalchemy import completer
 
 
 async def as_answer(response: object) -> Answer:

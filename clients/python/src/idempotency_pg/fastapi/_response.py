@@ -7,8 +7,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.types import Message
 
-from .._errors import IdempotencyError
 from .._http.answer import Answer, buffer_chunk
+from .._sql.errors import IdempotencyError
 
 
 async def to_answer(response: Response, request: Request) -> Answer:

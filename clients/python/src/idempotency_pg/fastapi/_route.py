@@ -11,10 +11,10 @@ from anyio.lowlevel import RunVar
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
+from .._db.sqlalchemy.leased import LeasedView
+from .._db.sqlalchemy.view import as_problem
 from .._http.leased import TryAgain
 from .._http.problem import problem_answer
-from .._sqlalchemy.leased import LeasedView
-from .._sqlalchemy.view import as_problem
 from ._exchange import SETTINGS, Exchange, Replay, Settings, serving
 from ._openapi import with_key_and_refusals
 from ._request import read_arguments

@@ -4,7 +4,7 @@ from flask import current_app
 from flask.typing import ResponseReturnValue
 
 from .._http.answer import Answer
-from .._sqlalchemy.jobs import completer
+from .._jobs.sqlalchemy import completer
 
 
 async def as_answer(value: ResponseReturnValue) -> Answer:

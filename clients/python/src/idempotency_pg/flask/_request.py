@@ -5,11 +5,11 @@ from urllib.parse import quote, urlencode
 
 from flask import Request
 
-from .._errors import IdempotencyError
 from .._http.body import check_sent_size, decompress
 from .._http.multipart import Part
 from .._http.options import Options
 from .._http.request import Arguments, Target, read_parsed_request, read_request
+from .._sql.errors import IdempotencyError
 
 
 def read_arguments(request: Request, options: Options, has_key: bool) -> Arguments | None:

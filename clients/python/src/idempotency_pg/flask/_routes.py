@@ -7,7 +7,7 @@ from flask import Flask, current_app, has_request_context, request, request_star
 from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session, SessionTransaction
 
-from .._sqlalchemy.sessions import isolate_early
+from .._db.sqlalchemy.sessions import isolate_early
 
 # The attribute of a guarded view that has its options. Other decorators copy it.
 OPTIONS = "_idempotency_pg"

@@ -12,6 +12,10 @@ from flask.typing import ResponseReturnValue
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from werkzeug.exceptions import HTTPException
 
+from .._db.sqlalchemy import as_current, sync_session_of
+from .._db.sqlalchemy.leased import LeasedView
+from .._db.sqlalchemy.view import GuardedView, as_problem
+from .._db.strays import Strays
 from .._http.key import read_key
 from .._http.leased import TryAgain
 from .._http.options import (
@@ -23,10 +27,6 @@ from .._http.options import (
     Outcome,
 )
 from .._http.problem import Problem, problem_answer
-from .._http.strays import Strays
-from .._sqlalchemy import as_current, sync_session_of
-from .._sqlalchemy.leased import LeasedView
-from .._sqlalchemy.view import GuardedView, as_problem
 from ._leased import as_answer
 from ._request import read_arguments
 from ._response import to_answer, to_response

@@ -5,11 +5,11 @@ from datetime import timedelta
 from typing import Any, Protocol
 
 from .._coroutines import run_now
+from .._db.sqlalchemy.database import SessionDatabase
+from .._db.sqlalchemy.sessions import AnySession, sync_session_of
 from .._http.leased import ToAnswer
-from .._lease import abandoned
 from .._lease.terms import Terms
-from .database import SessionDatabase
-from .sessions import AnySession, sync_session_of
+from . import abandoned
 
 
 def is_async(session: AnySession) -> bool:

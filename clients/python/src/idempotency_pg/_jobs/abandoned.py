@@ -5,16 +5,16 @@ import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .. import _calls
-from .._calls import Claim
-from .._database import Database
-from .._errors import IdempotencyError, sqlstate
+from .._db.database import Database
+from .._http.kept_request import from_stored
 from .._http.leased import LeasedRoute, ToAnswer, TryAgain
-from .._http.stored_request import from_stored
-from .holder import Holder
-from .lease import lend
-from .progress import MARK, Progress, from_json
-from .terms import Terms
+from .._lease.holder import Holder
+from .._lease.lease import lend
+from .._lease.progress import MARK, Progress, from_json
+from .._lease.terms import Terms
+from .._sql import calls
+from .._sql.calls import Claim
+from .._sql.errors import IdempotencyError, sqlstate
 
 logger = logging.getLogger("idempotency_pg")
 
@@ -52,7 +52,7 @@ async def complete_abandoned(
 async def _list(db: Database, kind: str, limit: int) -> list[list[str]]:
     try:
         async with db.own_transaction():
-            [text] = await db.fetch(_calls.abandoned(json.dumps({**MARK, "kind": kind}), limit))
+            [text] = await db.fetch(calls.abandoned(json.dumps({**MARK, "kind": kind}), limit))
     except Exception as error:
         if sqlstate(error) != "42501":
             raise
@@ -73,7 +73,7 @@ async def _complete(
     to_answer: ToAnswer | None,
 ) -> bool:
     async with db.own_transaction():
-        claim = Claim.of(await db.fetch(_calls.recover(key, scope, terms.lease)))
+        claim = Claim.of(await db.fetch(calls.recover(key, scope, terms.lease)))
     # Since it was listed, the key may have been taken, finished, or deleted and used again.
     if claim.outcome != "new":
         return False

@@ -6,9 +6,9 @@ from functools import wraps
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from ._coroutines import AsSync
-from ._jobs import Attempt, Job
-from ._lease.lease import LeaseState
+from .._coroutines import AsSync
+from .._lease.lease import LeaseState
+from .run import Attempt, Job
 
 P = ParamSpec("P")
 T = TypeVar("T", bound=Attempt | LeaseState)

@@ -9,16 +9,16 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, connections, transaction
 
-from .. import _calls
-from .._calls import Call, Row
-from .._errors import TransactionError
-from .._http import pipeline
 from .._http.guard import unavailable
 from .._http.options import Options
-from .._http.standby import is_standby
-from .._http.watch import Watch
-from .._setup import install
+from .._sql import calls
+from .._sql.calls import Call, Row
+from .._sql.errors import TransactionError
+from .._sql.install import install
+from .._sql.standby import is_standby
 from ..testing import forget_keys
+from . import pipeline
+from .watch import Watch
 
 # libpq's numbers for the status of a transaction, which both drivers pass on.
 _IDLE, _FAILED = 0, 3
@@ -59,7 +59,7 @@ class Database:
     def fetch(self, call: Call) -> Row:
         self._connection.validate_no_broken_transaction()
         try:
-            with _calls.job_errors():
+            with calls.job_errors():
                 return self._run(self._qualified(call))
         except Exception:
             # What Django does after an error of its own: no silent commit.
@@ -69,7 +69,7 @@ class Database:
 
     def _qualified(self, call: Call) -> Call:
         database = tuple(self._connection.settings_dict[name] for name in ("HOST", "PORT", "NAME"))
-        return _calls.qualified(call, (self._using, *database), self._run)
+        return calls.qualified(call, (self._using, *database), self._run)
 
     def _run(self, call: Call) -> Row:
         driver, psycopg = self._driver, sys.modules.get("psycopg")
@@ -125,7 +125,7 @@ class ViewTransaction(Database):
 
     def fetch(self, call: Call) -> Row:
         self._open()
-        with _calls.typed_errors():
+        with calls.typed_errors():
             return self._run(self._qualified(call))
 
     def _run(self, call: Call) -> Row:

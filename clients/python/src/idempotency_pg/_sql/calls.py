@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from ._errors import IdempotencyError, InvalidInput, KeyReused, LeaseLost, sqlstate
+from .errors import IdempotencyError, InvalidInput, KeyReused, LeaseLost, sqlstate
 
 Row = tuple[Any, ...]
 

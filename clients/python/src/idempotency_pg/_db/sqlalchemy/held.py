@@ -13,11 +13,11 @@ from typing import Any
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction
 
-from .._calls import Call, Row
-from .._errors import TransactionError
-from .._http.options import Options
-from .._http.strays import Strays
-from .._http.watch import Watch
+from ..._http.options import Options
+from ..._sql.calls import Call, Row
+from ..._sql.errors import TransactionError
+from ..strays import Strays
+from ..watch import Watch
 from .connection import fetch_quickly, has_written, is_aborted, is_idle, require_isolation
 from .sessions import bind_for_key, commit_hooks, connections_of, flush_before_commit, join
 

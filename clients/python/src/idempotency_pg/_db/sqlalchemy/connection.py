@@ -9,12 +9,12 @@ from typing import Any
 from sqlalchemy import Connection, exc
 from sqlalchemy.engine import AdaptedConnection
 
-from .. import _calls
-from .._calls import Call, Row
-from .._errors import TransactionError, causes
-from .._http import pipeline
-from .._http.options import Options
-from .._http.standby import is_standby
+from ..._http.options import Options
+from ..._sql import calls
+from ..._sql.calls import Call, Row
+from ..._sql.errors import TransactionError, causes
+from ..._sql.standby import is_standby
+from .. import pipeline
 
 # The execution option that marks the package's own statements.
 OWN = "idempotency_pg"
@@ -42,7 +42,7 @@ def execute(connection: Connection, sql: str, values: tuple[object, ...] = ()) -
 def fetch(connection: Connection, call: Call) -> Row:
     """Run a call of the package's, as SQLAlchemy runs any statement."""
     call = _qualified(connection, call)
-    with _calls.typed_errors():
+    with calls.typed_errors():
         return _run(connection, call)
 
 
@@ -62,7 +62,7 @@ def fetch_quickly(connection: Connection, call: Call, commit: bool) -> Row:
 
 def _qualified(connection: Connection, call: Call) -> Call:
     # Each engine has a dialect of its own, which the engines that differ in options share.
-    return _calls.qualified(call, weakref.ref(connection.dialect), partial(_run, connection))
+    return calls.qualified(call, weakref.ref(connection.dialect), partial(_run, connection))
 
 
 def _run(connection: Connection, call: Call) -> Row:

@@ -5,15 +5,15 @@ from contextlib import AbstractContextManager
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from .._errors import IdempotencyError, sqlstate
-from .._http import guard
-from .._http.answer import Answer
-from .._http.guard import Guard
-from .._http.options import Options
-from .._http.problem import Problem
-from .._http.request import Arguments
-from .._http.strays import Strays
-from .._lease.nesting import in_guarded_view
+from ..._http import guard
+from ..._http.answer import Answer
+from ..._http.guard import Guard
+from ..._http.options import Options
+from ..._http.problem import Problem
+from ..._http.request import Arguments
+from ..._lease.nesting import in_guarded_view
+from ..._sql.errors import IdempotencyError, sqlstate
+from ..strays import Strays
 from .connection import is_unreachable
 from .held import Current, HeldSession, as_current
 

@@ -8,19 +8,20 @@ from datetime import timedelta
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
-from . import _calls, _jobs
-from ._blocks import Block
-from ._calls import Call, Row
-from ._coroutines import AsAsync, run_now
-from ._database import Database
-from ._errors import TransactionError
-from ._jobs import Attempt, Job, Key
-from ._lease import abandoned
-from ._lease import lookup as _lookup
-from ._lease.abandoned import Completion
-from ._lease.lease import Lease
-from ._lease.lookup import KeyState
-from ._lease.terms import Terms
+from .._coroutines import AsAsync, run_now
+from .._jobs import abandoned
+from .._jobs import lookup as _lookup
+from .._jobs import run as _jobs
+from .._jobs.abandoned import Completion
+from .._jobs.blocks import Block
+from .._jobs.lookup import KeyState
+from .._jobs.run import Attempt, Job, Key
+from .._lease.lease import Lease
+from .._lease.terms import Terms
+from .._sql import calls
+from .._sql.calls import Call, Row
+from .._sql.errors import TransactionError
+from .database import Database
 
 if TYPE_CHECKING:
     import psycopg
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 def _fetch(db: psycopg.Connection[Any], call: Call) -> Row:
     from psycopg import RawCursor, rows
 
-    with _calls.job_errors(), RawCursor(db, row_factory=rows.tuple_row) as cursor:
+    with calls.job_errors(), RawCursor(db, row_factory=rows.tuple_row) as cursor:
         [row] = cursor.execute(call.sql, call.values).fetchall()
         return row
 
@@ -39,7 +40,7 @@ def _fetch(db: psycopg.Connection[Any], call: Call) -> Row:
 async def _fetch_async(db: psycopg.AsyncConnection[Any], call: Call) -> Row:
     from psycopg import AsyncRawCursor, rows
 
-    with _calls.job_errors():
+    with calls.job_errors():
         async with AsyncRawCursor(db, row_factory=rows.tuple_row) as cursor:
             await cursor.execute(call.sql, call.values)
             [row] = await cursor.fetchall()
@@ -62,10 +63,10 @@ class PsycopgDatabase(Database):
         self._turn = RLock()
 
     async def fetch(self, call: Call) -> Row:
-        schema = _calls.schemas.get(self._name)
+        schema = calls.schemas.get(self._name)
         if schema is None:
-            [schema] = await self._run(_calls.FIND_SCHEMA)
-            _calls.schemas[self._name] = schema
+            [schema] = await self._run(calls.FIND_SCHEMA)
+            calls.schemas[self._name] = schema
         with self._turn:
             return await self._run(call._replace(schema=schema))
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from .. import _calls
-from .._database import Database
+from .._db.database import Database
 from .._http.answer import Answer
-from .progress import Progress, from_json
-from .terms import require_text
+from .._lease.progress import Progress, from_json
+from .._lease.terms import require_text
+from .._sql import calls
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class KeyState:
 
 async def lookup(db: Database, key: str, scope: str) -> KeyState:
     require_text(key=key, scope=scope)
-    *row, expires_at = await db.read(_calls.lookup(key, scope))
-    claim = _calls.Claim.of(tuple(row))
+    *row, expires_at = await db.read(calls.lookup(key, scope))
+    claim = calls.Claim.of(tuple(row))
     progress, is_route = Progress.read(claim.checkpoint), claim.response_status is not None
     return KeyState(
         claim.outcome,

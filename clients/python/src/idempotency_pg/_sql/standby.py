@@ -1,6 +1,6 @@
 """The errors of a standby, to which a pool may still be connected after a failover."""
 
-from .._errors import causes, sqlstate
+from .errors import causes, sqlstate
 
 # These refuse the level SERIALIZABLE there. Their code is a common one, and their text translated.
 _ROUTINES = "call_enum_check_hook", "GetSerializableTransactionSnapshot"

@@ -9,17 +9,17 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 from sqlalchemy.util import await_only
 
-from .._coroutines import run_now
-from .._errors import IdempotencyError, sqlstate
-from .._http.answer import Answer
-from .._http.guard import Guard
-from .._http.leased import LeasedRoute, ToAnswer
-from .._http.options import Options
-from .._http.problem import Problem
-from .._http.request import Arguments
-from .._http.strays import Strays
-from .._lease.lease import lend
-from .._lease.waiting import Patience
+from ..._coroutines import run_now
+from ..._http.answer import Answer
+from ..._http.guard import Guard
+from ..._http.leased import LeasedRoute, ToAnswer
+from ..._http.options import Options
+from ..._http.problem import Problem
+from ..._http.request import Arguments
+from ..._lease.lease import lend
+from ..._lease.waiting import Patience
+from ..._sql.errors import IdempotencyError, sqlstate
+from ..strays import Strays
 from .database import SessionDatabase
 from .held import HeldSession
 from .sessions import flush_before_commit

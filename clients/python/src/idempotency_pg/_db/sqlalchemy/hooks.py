@@ -10,8 +10,8 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.engine.default import DefaultExecutionContext
 from sqlalchemy.orm import Session, SessionTransaction
 
-from .._http.standby import is_standby
-from .._http.statements import find_write
+from ..._sql.standby import is_standby
+from ..._sql.statements import find_write
 from .connection import OWN, ConnectionLost, execute, is_idle
 from .held import HeldSession, currents
 from .sessions import connections_of, isolate_early

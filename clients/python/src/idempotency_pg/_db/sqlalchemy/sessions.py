@@ -10,8 +10,8 @@ from sqlalchemy import Connection, Engine, table, update
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
-from .._errors import TransactionError
-from .._http.options import Options
+from ..._http.options import Options
+from ..._sql.errors import TransactionError
 from .connection import isolate, require_transactions
 
 if TYPE_CHECKING:

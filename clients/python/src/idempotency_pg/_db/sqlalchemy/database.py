@@ -15,10 +15,10 @@ from sqlalchemy.engine.default import DefaultExecutionContext
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 from sqlalchemy.util import greenlet_spawn
 
-from .. import _calls
-from .._calls import Call, Row
-from .._database import Database, Observer, Undo, refuse_end_of_transaction
-from .._errors import TransactionError
+from ..._sql import calls
+from ..._sql.calls import Call, Row
+from ..._sql.errors import TransactionError
+from ..database import Database, Observer, Undo, refuse_end_of_transaction
 from .connection import OWN, ConnectionLost, fetch, has_written, is_aborted
 from .held import HeldSession, commit_checks
 from .sessions import bind_for_key, connections_of, flush_before_commit, join
@@ -192,7 +192,7 @@ class SessionDatabase(Database):
 
     def _fetch(self, call: Call) -> Row:
         connection = self.join()
-        with _calls.job_errors():
+        with calls.job_errors():
             return fetch(connection, call)
 
     def _record(self, call: Call) -> None:

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from . import _calls
-from ._calls import Claim
-from ._database import Database, Undo
-from ._errors import InProgress
-from ._lease.holder import Holder
-from ._lease.lease import lend
-from ._lease.nesting import pointing_to_the_leased_route
-from ._lease.progress import as_stored, from_json, to_json
-from ._lease.terms import Terms, require_text
-from ._lease.waiting import Patience
+from .._db.database import Database, Undo
+from .._lease.holder import Holder
+from .._lease.lease import lend
+from .._lease.nesting import pointing_to_the_leased_route
+from .._lease.progress import as_stored, from_json, to_json
+from .._lease.terms import Terms, require_text
+from .._lease.waiting import Patience
+from .._sql import calls
+from .._sql.calls import Claim
+from .._sql.errors import InProgress
 
 # For a decorator, a function of the arguments of each call.
 Key = str | Callable[..., str]
@@ -38,8 +38,8 @@ class Job:
 
     async def claim(self, db: Database, lease: timedelta | None = None) -> Claim:
         require_text(key=self.key, scope=self.scope)
-        _calls.require_durations(ttl=self.ttl, wait=self.wait)
-        call = _calls.begin(
+        calls.require_durations(ttl=self.ttl, wait=self.wait)
+        call = calls.begin(
             self.key, self.scope, to_json(self.request), ttl=self.ttl, wait=self.wait, lease=lease
         )
         claim = Claim.of(await db.fetch(call))
@@ -73,7 +73,7 @@ async def once(db: Database, job: Job) -> AsyncIterator[Attempt]:
                 attempt.result = from_json(claim.response)
                 raise Undo
             attempt.result = as_stored(attempt.result)
-            await db.record(_calls.finish(job.key, job.scope, to_json(attempt.result)))
+            await db.record(calls.finish(job.key, job.scope, to_json(attempt.result)))
 
 
 @asynccontextmanager
@@ -97,7 +97,7 @@ async def leased(db: Database, job: Job, terms: Terms) -> AsyncIterator[Any]:
 
 
 async def _take_lease(db: Database, job: Job, terms: Terms) -> Holder:
-    _calls.require_durations(wait=job.wait)
+    calls.require_durations(wait=job.wait)
     patience = Patience(job.wait)
     while True:
         try:

@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from ._errors import IdempotencyError
+from .errors import IdempotencyError
 
 Target = Any
 """A URL, a connection of a driver's or Django's, or SQLAlchemy's Engine, Connection or Session."""

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.engine.default import DefaultExecutionContext
 
-from .._errors import TransactionError
+from ..._sql.errors import TransactionError
 from .connection import OWN
 
 _SET = re.compile(r"\s*SET\s", re.IGNORECASE)

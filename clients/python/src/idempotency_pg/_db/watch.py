@@ -1,7 +1,7 @@
 """What a view does to the guard's transaction."""
 
-from .._errors import TransactionError, causes, sqlstate
-from .statements import ends_transaction
+from .._sql.errors import TransactionError, causes, sqlstate
+from .._sql.statements import ends_transaction
 
 
 def is_conflict(error: BaseException) -> bool:

@@ -2,9 +2,9 @@
 
 import logging
 
-from .._errors import TransactionError
-from .options import Options
-from .statements import find_write
+from .._http.options import Options
+from .._sql.errors import TransactionError
+from .._sql.statements import find_write
 
 logger = logging.getLogger("idempotency_pg")
 

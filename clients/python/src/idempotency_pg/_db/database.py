@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import Protocol
 
-from ._calls import Call, Row
-from ._errors import TransactionError
-from ._http.statements import ends_transaction
+from .._sql.calls import Call, Row
+from .._sql.errors import TransactionError
+from .._sql.statements import ends_transaction
 
 
 class Undo(Exception):

@@ -11,7 +11,7 @@ from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from .._calls import Call, Row, typed_errors
+from .._sql.calls import Call, Row, typed_errors
 from .prepared import prepared_on
 
 if TYPE_CHECKING:

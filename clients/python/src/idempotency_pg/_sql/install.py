@@ -3,7 +3,7 @@
 import re
 from importlib.resources import files
 
-from ._scripts import Target, run_script
+from .scripts import Target, run_script
 
 
 def install(database: Target, *, schema: str | None = None) -> None:

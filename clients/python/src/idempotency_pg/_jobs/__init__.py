@@ -1,0 +1,1 @@
+"""Guards for work that is not an HTTP request."""

@@ -1,0 +1,1 @@
+"""The calls of the SQL functions, their errors, and installing them."""
