@@ -7,7 +7,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-SCRIPT = "src/idempotency_pg/portable.sql"
+SCRIPT = "src/idempotency_pg/install.sql"
 
 
 class RepositoryFiles(BuildHookInterface):  # type: ignore[type-arg]
@@ -18,12 +18,12 @@ class RepositoryFiles(BuildHookInterface):  # type: ignore[type-arg]
             return  # This is a source distribution, which has the files already.
 
         repository = root.parent.parent
-        sql = subprocess.check_output([repository / "run", "portable"])
+        sql = subprocess.check_output([repository / "run", "installer"])
         if version == "editable":
             (root / SCRIPT).write_bytes(sql)
             return
 
-        script = Path(self._folder.name, "portable.sql")
+        script = Path(self._folder.name, "install.sql")
         script.write_bytes(sql)
         build_data["force_include"][str(script)] = SCRIPT
         for name in "http.md", "format.md":

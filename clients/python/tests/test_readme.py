@@ -140,7 +140,7 @@ def python(tmp_path, empty_database):
 def test_the_wheel_is_what_is_tested():
     package = files("idempotency_pg")
     assert not package.is_relative_to(PACKAGE)
-    for name in "py.typed", "portable.sql", "install.sql", "docs/http.md", "docs/format.md":
+    for name in "py.typed", "install.sql", "docs/http.md", "docs/format.md":
         assert (package / name).is_file()
     assert list(package.parent.glob("idempotency_pg-*.dist-info/licenses/LICENSE"))
 

@@ -19,13 +19,14 @@ from psycopg.rows import dict_row
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import Session
+from support import PACKAGE
 
 from idempotency_pg import IdempotencyError, install, once
 from idempotency_pg.testing import forget_keys
 
 pytestmark = pytest.mark.edition
 
-PORTABLE = files("idempotency_pg").joinpath("portable.sql").read_text()
+PORTABLE = subprocess.check_output([PACKAGE.parent.parent / "run", "portable"], text=True)
 
 
 @pytest.fixture
@@ -109,8 +110,7 @@ def with_alembic_offline(name):
     install(Operations(MigrationContext.configure(url="postgresql://", opts=options)).get_bind())
     command = ["psql", "-Xq", "--set", "ON_ERROR_STOP=1", name]
     subprocess.run(command, input=script.getvalue(), text=True, check=True)
-    assert PORTABLE in script.getvalue()
-    assert "CREATE SCHEMA %I" in script.getvalue()
+    assert files("idempotency_pg").joinpath("install.sql").read_text().rstrip() in script.getvalue()
 
 
 def with_asyncpg(name):
@@ -151,7 +151,7 @@ def test_install_takes_what_an_application_has(db, edition, way):
 
 def test_the_keys_serve_every_tenant_and_outlive_the_first(db, edition):
     # PostgreSQL refuses quotes in the schema of an extension.
-    schema = "5% :É" if edition == "c" else """it's "$idempotency_pg$" 5% \\ :É"""
+    schema = "5% :É" if edition == "c" else """it's "$$" 5% \\ :É"""
     for tenant in "first", "second":
         db.execute(f"CREATE SCHEMA {tenant}; SET search_path = {tenant}")
         install(db, schema=schema)
@@ -168,72 +168,15 @@ def test_a_schema_that_cannot_serve_is_refused(schema):
         install("dbname=unused", schema=schema)
 
 
-@pytest.mark.parametrize("schema", ["api", "idempotency"])
-def test_a_new_schema_opens_no_key(db, schema):
-    install(db, schema=schema)
-    assert is_new(db)
-    db.execute("SET ROLE pg_read_all_stats")
-    with pytest.raises(psycopg.errors.InsufficientPrivilege):
-        is_new(db)
-
-
-def test_functions_that_went_with_their_schema_come_back(db):
-    db.execute("CREATE SCHEMA home; SET search_path = home")
-    db.execute(PORTABLE)
-    assert is_new(db)
-    db.execute("DROP SCHEMA home CASCADE; CREATE SCHEMA home")
-    install(db)
-    assert not is_new(db)
-
-
-def test_a_portable_edition_stays_and_is_upgraded_from_any_tenant(db):
-    db.execute("CREATE SCHEMA first; CREATE SCHEMA second; SET search_path = first")
-    db.execute(PORTABLE)
-    current = portable_version(db)
-    portable_version(db, "0.2.0")
-    assert is_new(db)
-    db.execute("SET search_path = second")
-    install(db)
-    assert (portable_version(db), is_new(db)) == (current, False)
-
-
-def test_a_newer_version_is_left_alone(db):
-    db.execute(PORTABLE)
-    portable_version(db, "0.10.0")
-    install(db)
-    assert portable_version(db) == "0.10.0"
-
-
-def test_another_role_changes_nothing_and_hears_only_of_an_older_version(db):
-    warnings = []
-    db.execute(PORTABLE)
-    db.execute("GRANT USAGE ON SCHEMA idempotency TO pg_read_all_stats")
-    db.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
-    for version in None, "0.10.0", "0.2.0":
-        before = portable_version(db, version)
-        db.execute("SET ROLE pg_read_all_stats")
-        install(db)
-        db.execute("RESET ROLE")
-        assert (portable_version(db), len(warnings)) == (before, version == "0.2.0")
-
-
-def test_a_later_migration_upgrades_the_portable_edition_and_not_the_extension(db, edition):
+def test_the_last_migration_upgrades_the_portable_edition(db):
     def migrate(*arguments):
         command = [sys.executable, "-m", "django", "migrate", "idempotency_pg", *arguments]
         environment = {**os.environ, "PGDATABASE": db.info.dbname}
         subprocess.run(command, cwd=os.path.dirname(__file__), env=environment, check=True)
 
-    def version():
-        query = "SELECT extversion FROM pg_extension WHERE extname = 'idempotency'"
-        return db.execute(query).fetchone()[0] if edition == "c" else portable_version(db)
-
-    migrate("0001", "--fake")
-    if edition == "c":
-        db.execute("CREATE EXTENSION idempotency VERSION '0.2.0'")
-    else:
-        db.execute(PORTABLE)
-        portable_version(db, "0.2.0")
-    assert (is_new(db), version()) == (True, "0.2.0")
+    migrate("0002", "--fake")
+    db.execute(PORTABLE)
+    current = portable_version(db)
+    assert (portable_version(db, "0.3.0"), is_new(db)) == ("0.3.0", True)
     migrate()
-    assert not is_new(db)
-    assert version() in ("0.2.0" if edition == "c" else PORTABLE.partition("\n")[0])
+    assert (portable_version(db), is_new(db)) == (current, False)

@@ -1,0 +1,8 @@
+from django.db import migrations
+
+from idempotency_pg._db.django import install_edition
+
+
+class Migration(migrations.Migration):
+    dependencies = [("idempotency_pg", "0002_version_0_3_0")]
+    operations = [migrations.RunPython(install_edition, migrations.RunPython.noop)]
