@@ -1,4 +1,5 @@
 import time
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 
@@ -26,3 +27,15 @@ def upload(content=b"\0file"):
     file = BytesIO(content)
     file.name = "é.bin"
     return {"b": ["2", "1"], "a": "é", "file": file}
+
+
+@contextmanager
+def round_trips(pgconns, tmp_path):
+    counted = []
+    with (tmp_path / "trace").open("w") as trace:
+        for pgconn in pgconns:
+            pgconn.trace(trace.fileno())
+        yield counted
+        for pgconn in pgconns:
+            pgconn.untrace()
+    counted.append((tmp_path / "trace").read_text().count("ReadyForQuery"))

@@ -120,13 +120,6 @@ def test_a_lazy_response_is_stored(serve, settings, respond):
     assert (first.getvalue(), retry.getvalue(), is_replay(retry)) == (b"ab", b"ab", True)
 
 
-def test_an_endless_stream_is_refused(serve, order, rows, caplog):
-    endless = iter(lambda: bytes(1 << 20), None)
-    post = serve(guard(lambda request: order() and StreamingHttpResponse(endless)))
-    assert (refusal(post()), rows()) == ((500, "failed"), 0)
-    assert "16,777,216 bytes" in caplog.text
-
-
 def test_a_first_204_has_no_body_either(transactional_db, rf, key):
     # Django's test client would drop the body, but a server sends it.
     view = guard(lambda request: JsonResponse({}, status=204))
@@ -289,4 +282,6 @@ def test_an_error_at_the_commit_stores_nothing(serve, order, rows, state, caplog
 
     with suppress(IntegrityError):  # Under ATOMIC_REQUESTS, the commit and its error are Django's.
         assert refusal(serve(view)()) == (500, "failed")
+        assert "t_n_key" in caplog.messages[0]
+        assert "middleware" in caplog.messages[0]
     assert ("t_n_key" in caplog.text, rows(), state()) == (True, 0, "absent")

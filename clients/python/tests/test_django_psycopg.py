@@ -1,9 +1,13 @@
 """What Django gains from psycopg 3."""
 
-import psycopg
+import subprocess
+import sys
+from contextlib import nullcontext
+
 import pytest
 from django.db import connection, transaction
 from django.http import HttpResponse
+from support import PACKAGE, round_trips
 
 from idempotency_pg.django import idempotent
 
@@ -28,19 +32,16 @@ def test_a_new_request_makes_the_round_trips_of_a_plain_transaction(serve, tmp_p
         connection.cursor().execute("SELECT 1")
         return HttpResponse(status=201)
 
-    def round_trips(view):
-        pgconn, post = connection.cursor().connection.pgconn, serve(view)
-        with (tmp_path / "trace").open("w") as trace:
-            pgconn.trace(trace.fileno())
-            assert post().status_code == 201
-            pgconn.untrace()
-        return (tmp_path / "trace").read_text().count("ReadyForQuery")
+    def count(view):
+        with round_trips([connection.cursor().connection.pgconn], tmp_path) as counted:
+            assert serve(view)().status_code == 201
+        return counted[0]
 
     # The first call of a process also looks for the functions' schema.
     serve(idempotent(scope=lambda request: "another")(order))()
     # Inside another transaction, the calls have no BEGIN and COMMIT to travel with.
     added = 2 if connection.settings_dict["ATOMIC_REQUESTS"] else 0
-    assert round_trips(guard(order)) == round_trips(transaction.atomic(order)) + added > 0
+    assert count(guard(order)) == count(transaction.atomic(order)) + added > 0
 
 
 @pytest.mark.edition
@@ -79,6 +80,44 @@ def test_a_discard_is_noticed_by_a_call_that_was_not_prepared_yet(serve, key):
 
 def test_a_nul_does_not_cut_a_scope_short(serve, state):
     post = serve(idempotent(scope=lambda request: "s\0other")(lambda request: HttpResponse()))
-    with pytest.raises(psycopg.DataError):
-        post()
-    assert state() == "absent"
+    assert (post().status_code, state()) == (500, "absent")
+
+
+@pytest.mark.edition
+@pytest.mark.parametrize("block", [nullcontext, transaction.atomic])
+def test_the_middleware_adds_at_most_three_round_trips(serve, settings, key, tmp_path, block):
+    def order(request):
+        with block():
+            connection.cursor().execute("SELECT write_mark(%s)", [key])
+        return HttpResponse(status=201)
+
+    settings.MIDDLEWARE = ["idempotency_pg.django.IdempotencyMiddleware"]
+    settings.IDEMPOTENCY_PG = {"scope": lambda request: "s"}
+    post, counts = serve(order), []
+    for header in {"HTTP_IDEMPOTENCY_KEY": key + "-warm"}, {}, {"HTTP_IDEMPOTENCY_KEY": key}:
+        with round_trips([connection.cursor().connection.pgconn], tmp_path) as counted:
+            assert post(has_key=False, **header).status_code == 201
+        counts += counted
+    assert 2 <= counts[2] - counts[1] <= 3
+
+
+def test_a_timeout_inside_the_pipeline_closes_the_connection_and_passes(other, key):
+    program = f"""
+import gevent.monkey; gevent.monkey.patch_all()
+import django, datetime; django.setup()
+from django.db import connection
+from django.test import RequestFactory
+from idempotency_pg.django import idempotent
+view = idempotent(scope=lambda request: "s", wait=datetime.timedelta(minutes=2))(print)
+connection.ensure_connection()
+driver = connection.connection
+try:
+    with gevent.Timeout(1):
+        view(RequestFactory().post("/", headers={{"Idempotency-Key": "{key}"}}))
+except gevent.Timeout:
+    print(driver.closed, connection.cursor().execute("SELECT 1").fetchone())
+"""
+    with other.transaction(force_rollback=True):
+        other.execute("SELECT idem_begin(%s, scope => 's')", [key])
+        output = subprocess.check_output([sys.executable, "-c", program], cwd=PACKAGE / "tests")
+    assert output == b"True (1,)\n"

@@ -10,22 +10,20 @@ from django.contrib.auth import login
 from django.contrib.auth.decorators import permission_required
 from django.contrib.auth.models import AnonymousUser, User
 from django.core import checks
-from django.db import Error, connection, connections, transaction
+from django.db import Error, close_old_connections, connection, connections, transaction
 from django.http import HttpResponse
 from django.test import Client
 from django.urls import include, path
-from django.utils.decorators import method_decorator
 from django.views import View
 from rest_framework.decorators import api_view
 from services.django_service import Work
 from services.settings import DRIVER
-from support import is_replay, refusal, upload
+from support import is_replay, refusal
 
 from idempotency_pg._db import pipeline
-from idempotency_pg.django import idempotent
+from idempotency_pg.django import idempotent, lookup
 
 pytestmark = pytest.mark.oldest
-two_databases = pytest.mark.django_db(transaction=True, databases=["default", "second"])
 
 
 def guard(**options):
@@ -123,57 +121,6 @@ def test_a_lost_connection_is_a_503(serve, order, other, state, is_caught):
     assert (refusal(serve(view)()), state()) == ((503, "unavailable"), "absent")
 
 
-@two_databases
-@pytest.mark.parametrize(("policy", "warnings"), [("warn", 1), ("allow", 0)])
-def test_a_write_on_another_database_is_logged_once(serve, key, rows, caplog, policy, warnings):
-    @method_decorator(guard(other_connections=policy), name="post")
-    class Orders(View):
-        def post(self, request):
-            Work.objects.using("second").count()
-            Work.objects.using("second").create(mark=key)
-            return HttpResponse(status=503)
-
-    post = serve(Orders.as_view())
-    assert [post().status_code for _ in range(2)] == [503, 503]
-    assert caplog.text.count("""ran INSERT INTO "work" on the database 'second'""") == warnings
-    assert (rows(), key in caplog.text) == (2, False)
-
-
-@two_databases
-def test_a_refused_write_fails_the_request_even_if_it_is_caught(serve, order, key, rows):
-    @guard(other_connections="refuse")
-    def view(request):
-        with suppress(Exception):
-            Work.objects.using("second").create(mark=key)
-        return order()
-
-    assert (refusal(serve(view)()), rows()) == ((500, "failed"), 0)
-
-
-@pytest.mark.parametrize(
-    ("scope", "status", "logged"),
-    [
-        (lambda request: str(request.user.pk), 500, "not authenticated"),
-        (lambda request: str(request.user), 500, "not authenticated"),
-        (lambda request: request.user.get_username(), 500, "not authenticated"),
-        (lambda request: str(object()), 500, "address"),
-        (lambda request: f"{request.user.pk}:session", 201, "anonymous user"),
-        (lambda request: "", 201, ""),
-    ],
-)
-def test_a_scope_of_nobody(transactional_db, rf, order, key, caplog, scope, status, logged):
-    request = rf.post("/", headers={"Idempotency-Key": key})
-    request.user = AnonymousUser()
-    assert guard(scope=scope)(order)(request).status_code == status
-    assert logged in caplog.text if logged else not caplog.text
-
-
-def test_the_limit_on_the_body_is_for_requests_with_a_key(serve):
-    view = guard(required=False)(lambda request: HttpResponse(request.FILES["file"].size))
-    assert serve(view)(upload(bytes(3_000_000)), has_key=False).content == b"3000000"
-    assert refusal(serve(view)(upload(bytes(200_000)))) == (413, "body-too-large")
-
-
 def test_the_isolation_level(serve, caplog):
     view = guard(isolation="serializable")(
         lambda request: HttpResponse(execute("SHOW transaction_isolation"))
@@ -188,22 +135,6 @@ def test_the_isolation_level(serve, caplog):
 def test_the_isolation_level_gives_way_to_a_test_case(db, rf, order, key):
     request = rf.post("/", headers={"Idempotency-Key": key})
     assert guard(isolation="serializable")(order)(request).status_code == 201
-
-
-def test_on_outcome_hears_of_each_request_and_cannot_fail_one(serve, other, key, caplog):
-    outcomes, statuses = [], iter([503, 201])
-
-    def hook(outcome):
-        outcomes.append(outcome)
-        raise RuntimeError("the hook's own")
-
-    post = serve(guard(on_outcome=hook)(lambda request: HttpResponse(status=next(statuses))))
-    with other.transaction(force_rollback=True):
-        other.execute("SELECT idem_begin(%s, scope => 's')", [key])
-        assert post().status_code == 409
-    assert [post(body).status_code for body in ({}, {}, {}, {"a": 1})] == [503, 201, 201, 422]
-    assert outcomes == ["in_progress", "rolled_back", "new", "replay", "reused"]
-    assert "the hook's own" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -286,3 +217,21 @@ def test_only_a_check_before_the_guard_stops_a_replay(serve, order, is_before, s
     assert post().status_code == 201
     user.is_active = False
     assert post().status_code == status
+
+
+@pytest.mark.parametrize("scope", [lambda r: str(r.user), lambda r: r.user.get_username()])
+def test_an_anonymous_user_is_nobody(transactional_db, rf, order, key, caplog, scope):
+    request = rf.post("/", headers={"Idempotency-Key": key})
+    request.user = AnonymousUser()
+    assert guard(scope=scope)(order)(request).status_code == 500
+    assert "not authenticated" in caplog.text
+
+
+def test_a_stale_connection_is_replaced_as_for_a_query(transactional_db, other, key, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "CONN_HEALTH_CHECKS", True)
+    monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", None)
+    connection.close()
+    pid = execute("SELECT pg_backend_pid()")
+    close_old_connections()
+    other.execute("SELECT pg_terminate_backend(%s, 180000)", [pid])
+    assert lookup(key, scope="s").status == "absent"

@@ -4,7 +4,6 @@ import asyncio
 import threading
 from contextlib import suppress
 from functools import wraps
-from io import BytesIO
 from typing import Annotated
 
 import httpx
@@ -19,7 +18,7 @@ from fastapi import (
     Request,
     UploadFile,
 )
-from fastapi.responses import FileResponse, JSONResponse, RedirectResponse, StreamingResponse
+from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
 from fastapi.testclient import TestClient
 from pydantic import BaseModel
 from services.sqlalchemy_routes import URL, Taken, Work
@@ -137,9 +136,10 @@ def test_a_caught_integrity_error_is_stored(app, post, key, rows, roll_back):
     @app.post("/")
     @guard
     def view(session: Db, tasks: BackgroundTasks):
-        tasks.add_task(pytest.fail, "the task of undone work ran")
         session.add(Work(mark=key))
-        session.commit()
+        session.flush()
+        if not roll_back:
+            tasks.add_task(pytest.fail, "the task of undone work ran")
         try:
             session.add(Taken(id=1))
             session.commit()
@@ -153,26 +153,10 @@ def test_a_caught_integrity_error_is_stored(app, post, key, rows, roll_back):
     assert (retry.status_code, is_replay(retry), retry.json()) == (400, True, "taken")
 
 
-def test_after_a_rollback_the_view_can_read_but_not_write(app, post, key, rows):
-    @app.post("/")
-    @guard
-    def view(session: Db):
-        session.rollback()
-        taken = session.get(Taken, 1).id
-        with suppress(Exception):
-            session.connection().execute(Work.__table__.insert(), {"mark": key})
-            session.connection().commit()
-        return JSONResponse(taken, 409)
-
-    assert (post().json(), is_replay(post()), rows()) == (1, True, 0)
-
-
 @pytest.mark.parametrize(
     ("end", "cause"),
     [
-        (lambda session: session.rollback(), "a rollback"),
-        (lambda session: session.close(), "close()"),
-        (lambda session: (session.rollback(), session.commit()), "begin_nested"),
+        (lambda session: session.get_transaction().rollback(), "a rollback"),
         (lambda session: session.connection().commit(), "of its own"),
         (lambda session: session.connection().rollback(), "of its own"),
         (lambda session: session.get_transaction().commit(), "of its own"),
@@ -216,7 +200,6 @@ def test_an_exception_or_invalid_input_is_not_stored(app, post, key, rows):
     @guard
     def view(order: Order, session: Db):
         session.add(Work(mark=key))
-        session.commit()
         if order.id == 0:
             raise HTTPException(404)
         return order.mark
@@ -237,37 +220,27 @@ def test_an_upload_replays_with_another_boundary(app, post):
     assert (first.json(), is_replay(retry)) == ("text", True)
 
 
-@pytest.mark.parametrize("kind", ["stream", "file"])
-def test_a_streaming_response_is_stored(app, post, tmp_path, kind):
+def test_a_file_is_stored(app, post, tmp_path):
     (file := tmp_path / "file").write_text("a\nb")
 
     @app.post("/")
     @guard
     def view(session: Db):
-        return FileResponse(file) if kind == "file" else StreamingResponse(BytesIO(b"a\nb"))
+        return FileResponse(file)
 
     first, retry = post(), post()
     assert (first.text, retry.text, is_replay(retry)) == ("a\nb", "a\nb", True)
 
 
-@pytest.mark.parametrize(
-    ("respond", "cause"),
-    [
-        (lambda: StreamingResponse(iter(lambda: bytes(1 << 20), None)), "16,777,216 bytes"),
-        (lambda: JSONResponse({}, headers={"Location": "/\r\nX: y"}), "'location' has a character"),
-    ],
-)
-def test_a_response_that_cannot_be_sent_does_not_commit(
-    app, post, key, rows, caplog, respond, cause
-):
+def test_a_response_that_cannot_be_sent_does_not_commit(app, post, key, rows, caplog):
     @app.post("/")
     @guard
     def view(session: Db):
         session.add(Work(mark=key))
-        return respond()
+        return JSONResponse({}, headers={"Location": "/\r\nX: y"})
 
     assert (refusal(post()), rows()) == ((500, "failed"), 0)
-    assert cause in caplog.text
+    assert "'location' has a character" in caplog.text
 
 
 @every_dependency
@@ -377,8 +350,10 @@ def test_a_timeout_leaves_no_thread_behind_with_the_key(app, key, rows, state):
             task = asyncio.create_task(post)
             await asyncio.to_thread(started.wait, 180)
             task.cancel()
-            await asyncio.wait([task])
+            # Some versions leave the thread behind at once, and others wait for it.
+            await asyncio.wait([task], timeout=1)
             cancelled.set()
+            await asyncio.wait([task])
             assert await asyncio.to_thread(ended.wait, 180)
 
     asyncio.run(time_out())
@@ -391,9 +366,13 @@ def test_misuse_is_refused(app, post):
     with pytest.raises(TypeError, match="cannot yield"):
         guard(lambda: (yield))
 
-    app.post("/")(guard(lambda: None))
-    with pytest.raises(TypeError, match="exactly one session"):
-        post()
+    async def mixed(session: Db): ...
+
+    def named(user: Annotated[str, Depends(lambda: "alice")]): ...
+
+    for view in lambda: None, mixed, named:
+        with pytest.raises(TypeError, match="exactly one session"):
+            app.post("/")(guard(view))
 
     plain = FastAPI()
     plain.post("/")(guard(lambda: None))
@@ -457,9 +436,10 @@ def test_a_redirect_that_is_raised_after_a_commit_is_stored(app, post, key, rows
 
 
 @pytest.mark.parametrize(
-    ("inside", "status", "kept"), [(False, 303, 1), (True, 303, 0), (False, 402, 0)]
+    ("inside", "status", "kept"),
+    [(False, 303, 1), (True, 303, 0), (False, 402, 1), (False, 503, 0)],
 )
-def test_an_exception_commits_only_as_a_success_after_a_commit(
+def test_an_exception_commits_only_with_a_final_status_after_a_commit(
     app, post, key, rows, state, inside, status, kept
 ):
     handled = []
@@ -480,27 +460,6 @@ def test_an_exception_commits_only_as_a_success_after_a_commit(
 
     assert (post(follow_redirects=False).status_code, rows(), len(handled)) == (status, kept, 1)
     assert state() == ("completed" if kept else "absent")
-
-
-def test_without_a_key_an_upload_has_no_limit(app, post):
-    @app.post("/")
-    @idempotent(scope=lambda request: "s", required=False)
-    def view(file: UploadFile, session: Db):
-        return len(file.file.read())
-
-    files = {"file": ("a.bin", bytes(200_000))}
-    assert TestClient(app).post("/", files=files).json() == 200_000
-    assert refusal(post(files=files)) == (413, "body-too-large")
-
-
-def test_a_scope_that_ran_before_authentication_is_refused(app, post, key, rows, caplog):
-    @app.post("/")
-    @idempotent(scope=lambda request: str(getattr(request.state, "user", None)))
-    def view(session: Db):
-        session.add(Work(mark=key))
-
-    assert (refusal(post()), rows()) == ((500, "failed"), 0)
-    assert "not authenticated" in caplog.text
 
 
 def test_of_several_sessions_one_must_be_named(app, post, engine, key, rows):
@@ -530,22 +489,6 @@ def test_a_session_for_each_thread_is_refused(app, post, engine):
         post()
 
 
-def test_a_view_that_cannot_work_is_reported_at_start_up(caplog):
-    @guard
-    def fine(session: Db): ...
-
-    assert caplog.text == ""
-
-    @guard
-    async def mixed(session: Db): ...
-
-    @guard
-    def bare(): ...
-
-    assert "mixed cannot be guarded" in caplog.text
-    assert "bare cannot be guarded" in caplog.text
-
-
 @pytest.mark.oldest
 def test_the_key_and_the_refusals_are_in_the_openapi_document():
     router = APIRouter(route_class=IdempotentRoute)
@@ -571,3 +514,29 @@ def test_the_key_and_the_refusals_are_in_the_openapi_document():
     }
     assert [parameter["name"] for parameter in second["parameters"]] == ["x-key"]
     assert "content" not in second["responses"]["409"]
+
+
+def through_the_scope(session: Db) -> str:
+    sessions.append(session)
+    return "s"
+
+
+def through_the_route(session: Db):
+    sessions.append(session)
+
+
+sessions = []
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize(
+    ("scope", "dependencies"),
+    [(through_the_scope, []), (lambda request: "s", [Depends(through_the_route)])],
+)
+def test_the_session_may_come_from_outside_the_view(app, post, key, rows, scope, dependencies):
+    @app.post("/", dependencies=dependencies)
+    @idempotent(scope=scope)
+    def view():
+        sessions[-1].add(Work(mark=key))
+
+    assert (post().status_code, is_replay(post()), rows()) == (200, True, 1)

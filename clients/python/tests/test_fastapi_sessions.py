@@ -97,7 +97,7 @@ def pay(key):
 @pytest.mark.oldest
 @every_driver
 def test_each_outcome_is_reported(stack, pay, rows, other, key):
-    outcomes, failures = [], [HTTPException(404)]
+    outcomes, failures = [], [HTTPException(503)]
 
     def view(session):
         pay(session)
@@ -109,7 +109,7 @@ def test_each_outcome_is_reported(stack, pay, rows, other, key):
         other.execute("SELECT idem_begin(%s, scope => 's')", [key])
         statuses = [post().status_code]
     statuses += [post(content=body).status_code for body in (b"", b"", b"", b"changed")]
-    assert (statuses, rows()) == ([409, 404, 200, 200, 422], 1)
+    assert (statuses, rows()) == ([409, 503, 200, 200, 422], 1)
     assert outcomes == ["in_progress", "rolled_back", "new", "replay", "reused"]
 
 
@@ -240,25 +240,6 @@ def test_a_session_may_read_from_a_replica(stack, pay, rows):
     assert (post().json(), is_replay(post()), rows()) == ("read committed", True, 1)
 
 
-@pytest.mark.parametrize("stack", ["psycopg2", "asyncpg"], indirect=True)
-@pytest.mark.parametrize(
-    ("policy", "status", "kept", "messages"),
-    [("warn", 503, 2, 1), ("refuse", 500, 0, 2), ("allow", 503, 2, 0)],
-)
-def test_a_write_on_another_session(stack, pay, rows, caplog, policy, status, kept, messages):
-    engine = stack.engine()
-
-    def view(session):
-        with Session(engine) as own:
-            own.get(Taken, 1)
-            pay(own)
-        return JSONResponse("try again", 503)
-
-    post = stack.serve(view, other_connections=policy)
-    assert (post().status_code, post().status_code, rows()) == (status, status, kept)
-    assert sum("INSERT INTO work on another session" in m for m in caplog.messages) == messages
-
-
 @every_driver
 @pytest.mark.parametrize("has_key", [True, False])
 def test_a_rollback_on_the_drivers_connection_commits_nothing(stack, pay, rows, has_key):
@@ -288,16 +269,16 @@ def test_an_unseen_error_is_no_success_even_without_a_key(stack, pay, rows):
 
 
 @pytest.mark.parametrize("stack", ["psycopg2", "asyncpg"], indirect=True)
-def test_the_log_of_a_failed_finish_has_no_response(stack, caplog):
+def test_the_log_of_a_failed_finish_has_no_response(stack, key, caplog):
     secret = "4242" * 4
 
     def view(session):
         event.listen(session, "before_commit", lambda _: pytest.fail("it went on to commit"))
-        session.execute(text("SELECT set_config('transaction_read_only', 'on', true)"))
+        session.execute(text(f"SELECT idem_release('{key}', 's')"))
         return JSONResponse(secret, headers={"X-Card": secret})
 
     assert stack.serve(view)().status_code >= 500
-    assert "idem_finish" in caplog.text
+    assert "could not be stored" in caplog.text
     assert secret not in caplog.text
 
 

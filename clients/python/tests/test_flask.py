@@ -69,28 +69,13 @@ def test_the_work_commits_with_the_key(app, db, post, pay, rows, kind):
     @idempotent(scope=lambda request: request.headers.get("X-User", "s"), session=session)
     def view():
         response = pay((session or db.session)())
-        return abort(404) if "fail" in request.args else response
+        return abort(503) if "fail" in request.args else response
 
-    assert (post(query_string="fail").status_code, rows()) == (404, 0)
+    assert (post(query_string="fail").status_code, rows()) == (503, 0)
     first, retry = post(), post()
     assert (first.status_code, is_replay(first), rows()) == (201, False, 1)
     assert (retry.status_code, is_replay(retry), retry.json) == (201, True, first.json)
     assert (is_replay(post({"X-User": "another"})), rows()) == (False, 2)
-
-
-@pytest.mark.parametrize("commits", [True, False])
-def test_a_redirect_that_is_raised_after_a_commit_is_stored(app, db, post, key, rows, commits):
-    @app.post("/")
-    @guard
-    def view():
-        db.session.add(Work(mark=key))
-        (db.session.commit if commits else db.session.flush)()
-        abort(redirect("/payé", 303))
-
-    first, retry = post(), post()
-    assert (first.status_code, first.location) == (retry.status_code, retry.location)
-    assert (first.status_code, first.location) == (303, "/pay%C3%A9")
-    assert (is_replay(retry), rows()) == (commits, commits)
 
 
 @pytest.mark.oldest
@@ -132,21 +117,8 @@ def test_the_view_gets_plain_json(app, db, post):
     assert post(headers, data=gzip.compress(b'["\xe9"]')).json == ["é"]
 
 
-def test_without_a_key_an_upload_has_no_limit(app, db, post):
-    @app.post("/")
-    @idempotent(scope=lambda: "s", required=False)
-    def view():
-        return [len(request.files["file"].read())]
-
-    def data():
-        return {"file": (BytesIO(bytes(200_000)), "a.bin")}
-
-    assert app.test_client().post("/", data=data()).json == [200_000]
-    assert refusal(post(data=data())) == (413, "body-too-large")
-
-
 @pytest.mark.parametrize("kind", ["stream", "file"])
-def test_a_streaming_response_is_stored(app, post, pay, rows, kind):
+def test_a_stream_with_its_context_and_a_file_are_stored(app, post, pay, rows, kind):
     def lines():
         pay()
         yield from ("a\n", "b")
@@ -190,12 +162,7 @@ def test_a_write_through_another_bind_is_refused(app, db, post, key, rows, caplo
         return "paid"
 
     assert (refusal(post()), rows()) == ((500, "failed"), 0)
-    assert "INSERT INTO work through one of its other binds" in caplog.text
-
-
-def test_a_scope_that_ran_before_authentication_is_refused(app, post, pay, rows):
-    app.post("/")(idempotent(scope=lambda: str(g.get("user")))(lambda: pay()))
-    assert (refusal(post()), rows()) == ((500, "failed"), 0)
+    assert "another connection, session or bind" in caplog.text
 
 
 def test_a_guard_above_the_route_is_refused(app, post, pay, rows):
@@ -211,3 +178,8 @@ def test_a_session_that_the_view_cannot_be_using_is_refused(app, post):
     app.post("/")(guard(lambda: ""))
     with pytest.raises(TypeError, match="does not use Flask-SQLAlchemy"):
         post()
+
+
+def test_an_address_replays_as_it_was_sent(app, db, post):
+    app.post("/")(guard(lambda: redirect("/payé", 303)))
+    assert [post().location for _ in range(2)] == ["/pay%C3%A9"] * 2

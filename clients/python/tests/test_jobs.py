@@ -46,8 +46,8 @@ class Worker:
     def once(self, **options):
         return self.enter(self.module.once(self.db, self.key, scope="s", **options))
 
-    def leased(self, lease=HOUR):
-        return self.enter(self.module.leased(self.db, self.key, scope="s", lease=lease))
+    def leased(self, lease=HOUR, **options):
+        return self.enter(self.module.leased(self.db, self.key, scope="s", lease=lease, **options))
 
     def transaction(self):
         return self.enter(self.db.transaction())
@@ -151,7 +151,7 @@ def test_a_finish_that_rolls_back_releases_the_key(worker, state):
 
 def test_a_slow_attempt_is_fenced(worker, other, key, rows, state):
     def be_slow():
-        with worker.leased(timedelta(milliseconds=1)) as slow:
+        with worker.leased(timedelta(milliseconds=1), renew_for=timedelta(0)) as slow:
             wait_until(lambda: state() == "abandoned")
             with idempotency_pg.leased(other, key, scope="s", lease=HOUR):
                 pass
@@ -226,3 +226,32 @@ def test_input_that_cannot_be_stored_has_its_own_error(worker, wrong):
     block = worker.module.once(worker.db, **{"key": "k", "scope": "s", **wrong})
     with pytest.raises(InvalidInput), worker.enter(block):
         pytest.fail("the block ran")
+
+
+@pytest.mark.parametrize(("name", "options"), [("once", {}), ("leased", {"lease": HOUR})])
+def test_a_key_belongs_to_one_function_unless_it_was_stored_without_one(other, key, name, options):
+    def charge(key):
+        return "charged"
+
+    def refund(key):
+        return "refunded"
+
+    guard = getattr(idempotency_pg, name)(other, lambda key: key, scope="s", **options)
+    assert guard(charge)(key) == "charged"
+    with pytest.raises(KeyReused):
+        guard(refund)(key)
+    with other.transaction():  # As version 0.3.0 stored it.
+        other.execute("SELECT idem_begin(%s, NULL, 's')", [key + "-old"])
+        other.execute("""SELECT idem_finish(%s, '"old"', 's')""", [key + "-old"])
+    assert guard(charge)(key + "-old") == "old"
+
+
+@pytest.mark.edition
+def test_a_key_that_was_spent_and_left_runs_nothing(other, key):
+    with suppress(ZeroDivisionError), idempotency_pg.leased(other, key, scope="s", lease=HOUR):
+        idempotency_pg.spend()
+        raise ZeroDivisionError
+    assert idempotency_pg.lookup(other, key, scope="s").status == "interrupted"
+    for guard, options in (idempotency_pg.once, {}), (idempotency_pg.leased, {"lease": HOUR}):
+        with pytest.raises(idempotency_pg.Interrupted), guard(other, key, scope="s", **options):
+            pytest.fail("the block ran")

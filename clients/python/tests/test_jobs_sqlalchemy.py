@@ -82,13 +82,42 @@ async def test_once_can_be_nested(worker, key, rows):
 
 @on(BOTH)
 @pytest.mark.parametrize("guard", ["once", "leased"])
-async def test_a_rollback_of_committed_work_finishes_no_key(worker, rows, state, guard):
+async def test_a_rollback_goes_back_to_the_last_commit(worker, rows, state, guard):
+    async with getattr(worker, guard)():
+        await worker.write()
+        await done(worker.db.commit())
+        await worker.write("-undone")
+        await done(worker.db.flush())
+        await done(worker.db.rollback())
+    assert (rows(), rows("-undone"), state()) == (1, 0, "completed")
+
+
+@on(["Session psycopg"])
+@pytest.mark.parametrize("guard", ["once", "leased"])
+async def test_a_rollback_past_a_commit_in_a_savepoint_finishes_no_key(worker, rows, guard):
     with pytest.raises(TransactionError, match="undone"):
         async with getattr(worker, guard)():
-            await worker.write()
-            await done(worker.db.commit())
-            await done(worker.db.rollback())
-    assert (rows(), state()) == (0, "absent" if guard == "once" else "abandoned")
+            with worker.db.begin_nested():
+                await worker.write()
+                worker.db.commit()
+            worker.db.rollback()
+    assert rows() == 0
+
+
+@on(BOTH)
+@pytest.mark.parametrize("guard", ["once", "leased"])
+async def test_a_write_on_a_services_own_session_is_refused(worker, key, rows, guard):
+    async def credit(mark):
+        async with entered(type(worker.db)(worker.engine)) as own:
+            own.add(Work(mark=mark))
+            await done(own.commit())
+
+    with pytest.raises(TransactionError, match="apart"):
+        async with getattr(worker, guard)():
+            with idempotency_pg.apart():
+                await credit(key + "-log")
+            await credit(key)
+    assert (rows(), rows("-log")) == (0, 1)
 
 
 @on(BOTH)

@@ -4,6 +4,7 @@ import json
 import threading
 from contextlib import suppress
 from datetime import timedelta
+from uuid import UUID
 
 import psycopg
 import pytest
@@ -248,11 +249,26 @@ async def test_past_its_limit_a_lease_runs_out_and_its_owner_is_fenced(
 
 
 @on(["psycopg"])
-async def test_a_lease_of_a_released_program_is_not_renewed(worker, state, stored):
+async def test_a_lease_is_renewed_from_its_start(worker, stored):
     async with worker.leased(lease=BRIEF):
         ends = stored("lease_expires_at")
-        await worker.until(lambda: state() == "abandoned")
-        assert stored("lease_expires_at") == ends
+        await worker.until(lambda: stored("lease_expires_at") > ends)
+
+
+@on(["psycopg"])
+async def test_a_step_may_convert_its_result(worker):
+    async with worker.leased() as lease:
+        assert lease.step("charge", UUID, to_json=str) == idempotency_pg.provider_key("charge")
+
+
+@on(["psycopg"])
+async def test_a_step_past_the_limit_is_refused_before_its_call(worker):
+    with pytest.raises(InvalidInput, match="at most 100 steps"):
+        async with worker.leased() as lease:
+            for number in range(100):
+                lease.step(str(number), len)
+            lease.step("one more", never)
+    assert len((await worker.lookup()).steps) == 100
 
 
 @pytest.mark.edition
@@ -316,6 +332,23 @@ async def test_the_job_skips_what_was_taken_or_deleted_after_it_was_listed(worke
     for suffix in "-1", "-2", "-3":
         await abandon(worker, key + suffix)
     assert (await worker.complete(complete), seen) == ((1, 0), [key + "-3"])
+
+
+@pytest.mark.edition
+@on(["psycopg"])
+async def test_the_job_skips_a_key_that_was_spent_after_it_was_listed(worker, other, key):
+    async def complete(lease):
+        assert lease.key == key + "-1"
+        with suppress(ZeroDivisionError), idempotency_pg.leased(other, key, scope="s", lease=HOUR):
+            idempotency_pg.spend()
+            raise ZeroDivisionError
+
+    for suffix in "-1", "":
+        await abandon(worker, key + suffix)
+    assert (await worker.complete(complete), (await worker.lookup()).status) == (
+        (1, 0),
+        "interrupted",
+    )
 
 
 @pytest.mark.edition

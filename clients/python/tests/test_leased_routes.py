@@ -4,7 +4,6 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from functools import partial
 from types import SimpleNamespace
 
 import psycopg
@@ -12,18 +11,17 @@ import pytest
 from django.db import Error, connection, transaction
 from django.http import JsonResponse
 from django.test import Client, TestCase, override_settings
-from django.urls import path, re_path
-from fastapi import BackgroundTasks, Depends, FastAPI, HTTPException
-from fastapi.responses import JSONResponse
+from django.urls import path
+from fastapi import BackgroundTasks, Depends
 from fastapi.testclient import TestClient
-from flask import Flask
 from ninja import NinjaAPI
 from rest_framework.decorators import api_view
 from rest_framework.response import Response
 from services import django_service
-from sqlalchemy import create_engine, event, text
+from shops import FORM, engine, fastapi_app, only_django, only_sessions, scope, shop  # noqa: F401
+from sqlalchemy import event
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.orm import Session, scoped_session, sessionmaker
+from sqlalchemy.orm import Session, sessionmaker
 from support import is_replay
 from workers import HOUR, Work
 
@@ -34,119 +32,7 @@ import idempotency_pg.flask
 from idempotency_pg import current_lease
 from idempotency_pg._coroutines import run_now
 
-FORM = "application/x-www-form-urlencoded"
-
-
-def scope(request):
-    return "s"
-
-
-@pytest.fixture
-def engine(other):
-    engine = create_engine("postgresql+psycopg://")
-    yield engine
-    engine.dispose()
-
-
-def django_shop(request, key):
-    request.getfixturevalue("django_db_blocker").unblock()
-    request.addfinalizer(request.getfixturevalue("django_db_blocker").restore)
-
-    def serve(view, **options):
-        guarded = idempotency_pg.django.idempotent(scope=scope, **options)(lambda request: view())
-        request.getfixturevalue("settings").ROOT_URLCONF = (re_path("", guarded),)
-        client = Client(raise_request_exception=False)
-        return lambda headers, body: client.post("/?a=1", body, FORM, headers=headers)
-
-    def execute(sql):
-        with connection.cursor() as cursor:
-            cursor.execute(sql)
-            return cursor.fetchone()[0]
-
-    return SimpleNamespace(
-        serve=serve,
-        execute=execute,
-        write=lambda: django_service.Work.objects.create(mark=key).id,
-        atomic=transaction.atomic,
-        respond=lambda body, status: JsonResponse(body, status=status),
-        complete=idempotency_pg.django.complete_abandoned,
-    )
-
-
-def session_shop(session, key, **members):
-    def write():
-        session.add(row := Work(mark=key))
-        session.commit()
-        return row.id
-
-    def execute(sql):
-        return session.scalar(text(sql))
-
-    return SimpleNamespace(
-        write=write, execute=execute, atomic=nullcontext, session=session, **members
-    )
-
-
-def flask_shop(request, key):
-    session, app = scoped_session(sessionmaker(request.getfixturevalue("engine"))), Flask("shop")
-    request.addfinalizer(session.remove)
-
-    def serve(view, **options):
-        app.post("/")(
-            idempotency_pg.flask.idempotent(scope=scope, session=session, **options)(view)
-        )
-        post = partial(app.test_client().post, "/?a=1", content_type=FORM)
-        return lambda headers, body: post(data=body, headers=headers)
-
-    def complete(function, **options):
-        with app.app_context():
-            return idempotency_pg.flask.complete_abandoned(session, function, **options)
-
-    return session_shop(session, key, serve=serve, complete=complete, respond=lambda *value: value)
-
-
-def fastapi_app():
-    app = FastAPI()
-    app.router.route_class = idempotency_pg.fastapi.IdempotentRoute
-    return app
-
-
-def fastapi_shop(request, key):
-    session, app = Session(request.getfixturevalue("engine")), fastapi_app()
-    request.addfinalizer(session.close)
-
-    def serve(view, **options):
-        guard = idempotency_pg.fastapi.idempotent(scope=scope, session=lambda: session, **options)
-        app.post("/")(guard(view))
-        post = partial(TestClient(app, raise_server_exceptions=False).post, "/?a=1")
-        return lambda headers, body: post(content=body, headers={"Content-Type": FORM, **headers})
-
-    complete = partial(idempotency_pg.fastapi.complete_abandoned, session)
-    return session_shop(session, key, serve=serve, complete=complete, respond=JSONResponse)
-
-
-@pytest.fixture(params=[django_shop, flask_shop, fastapi_shop], ids=lambda make: make.__name__[:-5])
-def shop(request, other, key):
-    shop = request.param(request, key)
-
-    def route(view, **options):
-        post = shop.serve(view, **{"lease": HOUR, **options})
-        return lambda headers=None: post(
-            {"Idempotency-Key": key} if headers is None else headers, "card=%C3%A9"
-        )
-
-    def order(status=201):
-        with shop.atomic():
-            return current_lease().finish(shop.respond({"id": shop.write()}, status))
-
-    shop.route, shop.order = route, order
-    return shop
-
-
-only_django = pytest.mark.parametrize("shop", [django_shop], indirect=True, ids=["django"])
-only_sessions = pytest.mark.parametrize(
-    "shop", [flask_shop, fastapi_shop], indirect=True, ids=["flask", "fastapi"]
-)
+# ruff: noqa: F811
 
 
 @pytest.mark.edition
@@ -198,7 +84,9 @@ def test_a_caught_error_has_undone_the_final_writes(shop, rows, state, sql, stat
             shop.execute(sql)
         return shop.respond({}, status)
 
-    assert (shop.route(view)().status_code, rows()) == (sent, 0)
+    # A session's write was followed by its commit(), and Django's was in the block that failed.
+    kept = sent == 400 and hasattr(shop, "session")
+    assert (shop.route(view)().status_code, rows()) == (sent, kept)
     assert state() == ("completed" if sent == 400 else "abandoned")
 
 
@@ -330,7 +218,7 @@ def test_a_duplicate_waits_without_a_connection(shop, other, engine, key, monkey
                 first.execute("SELECT idem_release(%s, 's', %s)", [key, token])
 
         clock = SimpleNamespace(sleep=pause, monotonic=time.monotonic)
-        monkeypatch.setattr("idempotency_pg._lease.waiting.time", clock)
+        monkeypatch.setattr("idempotency_pg._lease.claim.time", clock)
         assert (post().status_code, held, outcomes) == (201, [(0, False)] * 2, ["new"])
 
 
@@ -358,9 +246,10 @@ def test_a_write_outside_the_steps_and_the_finish_strays(shop, rows, caplog, blo
             shop.write()
         return shop.respond({}, 201)
 
+    idempotency_pg._db.watch._warn_once.cache_clear()
     status = shop.route(view, other_connections=policy)().status_code
     assert (status, rows()) == ((500, 0) if policy == "refuse" else (201, 1))
-    assert ('INSERT INTO "work" outside a step' in caplog.text) == (policy != "allow")
+    assert ("wrote outside a step" in caplog.text) == (policy != "allow")
 
 
 @only_django
@@ -379,18 +268,15 @@ def test_no_write_strays_that_a_retry_would_not_repeat(shop, rows):
 
 
 @only_sessions
-def test_a_sessions_writes_commit_with_the_response_without_a_finish(shop, engine, rows, caplog):
+def test_a_sessions_writes_commit_with_the_response_without_a_finish(shop, rows):
     def view():
         current_lease().step("charge", lambda key: 1)
         body = {"id": shop.write()}
-        with engine.begin() as stray:
-            stray.execute(text("INSERT INTO work (mark) VALUES ('')"))
         return {**body, "committed": rows()}
 
     post = shop.route(view)
     first, retry = post(), post()
     assert (json.loads(first.text)["committed"], retry.text, rows()) == (0, first.text, 1)
-    assert "INSERT INTO work on another session" in caplog.text
 
 
 @only_sessions
@@ -401,21 +287,6 @@ def test_a_write_before_a_step_is_refused(shop, rows, caplog):
 
     assert (shop.route(view)().status_code, rows()) == (500, 0)
     assert "in a step's writes" in caplog.text
-
-
-@pytest.mark.parametrize(("status", "committed"), [(303, 1), (404, 0)])
-def test_fastapi_may_answer_with_an_exception(engine, key, rows, state, status, committed):
-    app, session = fastapi_app(), Session(engine)
-
-    @app.post("/")
-    @idempotency_pg.fastapi.idempotent(scope=scope, lease=HOUR, session=lambda: session)
-    def view():
-        session.add(Work(mark=key))
-        session.commit()
-        raise HTTPException(status)
-
-    assert TestClient(app).post("/", headers={"Idempotency-Key": key}).status_code == status
-    assert (rows(), state()) == (committed, "completed" if committed else "abandoned")
 
 
 def test_fastapi_serializes_a_row_and_then_runs_its_tasks(engine, key, rows):

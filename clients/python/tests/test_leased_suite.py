@@ -29,7 +29,7 @@ def test_the_leased_suite(django_db_setup, framework, driver, options):
     service = json.dumps([sys.executable, "-m", "services.leased_service", framework, driver])
     main = ["tsx", "--test-reporter", "spec", SUITE / "src/leased-main.ts"]
     done = subprocess.run(
-        [*main, "--service", service, *options],
+        [*main, "--service", service, "--providers", *options],
         cwd=PACKAGE / "tests",
         capture_output=True,
         text=True,

@@ -17,6 +17,7 @@ PROJECT = {
 import os
 SECRET_KEY = "only for tests"
 ROOT_URLCONF = "urls"
+STRIPE_WEBHOOK_SECRET = "whsec_for_tests"
 INSTALLED_APPS = [f"django.contrib.{app}" for app in ("auth", "contenttypes", "sessions")]
 INSTALLED_APPS += ["shop"]
 MIDDLEWARE = [
@@ -30,12 +31,15 @@ DATABASES = {
 """,
     "urls.py": """
 from django.urls import path
-from shop import api, ninja_api, payments, views
+from shop import api, checkout, ninja_api, payments, views, webhooks
+from django.http import HttpResponse
 urlpatterns = [
     path("orders/", views.create_order),
     path("api/orders/", api.OrderViewSet.as_view({"post": "create"})),
     path("ninja/", ninja_api.api.urls),
     path("pay/", payments.pay),
+    path("events/", webhooks.stripe_event),
+    path("checkout/", lambda r: HttpResponse(checkout.check_out(r.user, r.POST["card"]).pk)),
 ]
 """,
     "shop/__init__.py": "",
@@ -53,18 +57,43 @@ class OrderSerializer(serializers.ModelSerializer):
     class Meta:
         model, fields = Order, ["id", "item"]
 """,
-    "shop/provider.py": "def charge(card, idempotency_key): raise NotImplementedError",
+    "shop/provider.py": """
+import json, threading, stripe
+from http.server import BaseHTTPRequestHandler, HTTPServer
+keys = []
+class Charges(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        keys.append(self.headers["Idempotency-Key"])
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"object": "charge", "id": "ch_" + keys[-1]}).encode())
+server = HTTPServer(("127.0.0.1", 0), Charges)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+stripe.api_key, stripe.api_base = "sk_test", f"http://127.0.0.1:{server.server_port}"
+stripe.enable_telemetry = False
+""",
     "shop/test_views.py": """
+import hmac, json, time
 from unittest.mock import patch
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.test import TransactionTestCase
+from opentelemetry import metrics
+from opentelemetry.sdk.metrics import MeterProvider, export
 from .models import Order
 from .payments import every_minute
+from .provider import keys
 class Views(TransactionTestCase):
     def setUp(self):
-        self.client.force_login(User.objects.create_user("alice"))
+        keys.clear()
+        self.user = User.objects.create_user("alice")
+        self.client.force_login(self.user)
     def post(self, path, *body):
         return self.client.post(path, *body, headers={"Idempotency-Key": path})
+    def fail_after_the_charge(self, path):
+        with patch.object(Order, "save", side_effect=TimeoutError):
+            self.assertRaises(TimeoutError, self.post, path, {"card": "visa"})
     def test_a_retry_makes_no_second_order(self):
         for path, status in ("/orders/", 201), ("/api/orders/", 201), ("/ninja/orders", 200):
             body = [{"item": "tea"}] + ["application/json"] * ("ninja" in path)
@@ -72,25 +101,78 @@ class Views(TransactionTestCase):
             self.assertEqual((first.status_code, retry.json()), (status, first.json()))
             self.assertEqual(retry["Idempotent-Replayed"], "true")
         self.assertEqual(Order.objects.count(), 3)
-    def test_a_retry_makes_no_second_charge(self):
-        with patch("shop.provider.charge", return_value="c1") as charge:
-            first, retry = (self.post("/pay/", {"card": "visa"}) for _ in range(2))
-        self.assertEqual((first.status_code, retry.json()), (201, first.json()))
-        self.assertEqual((charge.call_count, Order.objects.get().item), (1, "c1"))
+    def test_the_middleware_makes_one_charge_and_one_order(self):
+        self.fail_after_the_charge("/checkout/")
+        first, retry = (self.post("/checkout/", {"card": "visa"}) for _ in range(2))
+        self.assertEqual((first.status_code, retry.content), (200, first.content))
+        self.assertEqual(["ch_" + key for key in keys], [Order.objects.get().item] * 2)
     def test_the_job_completes_an_abandoned_order(self):
-        with patch("shop.provider.charge", side_effect=[TimeoutError, "c1"]) as charge:
-            self.assertRaises(TimeoutError, self.post, "/pay/", {"card": "visa"})
-            every_minute()
-        self.assertEqual(*charge.call_args_list)
+        self.fail_after_the_charge("/pay/")
+        every_minute()
         order = Order.objects.get()
         self.assertEqual(self.post("/pay/", {"card": "visa"}).json(), {"id": order.pk})
+        self.assertEqual(["ch_" + key for key in keys], [order.item])
+    def test_an_event_counts_once_and_only_with_its_signature(self):
+        def deliver(pending, secret=settings.STRIPE_WEBHOOK_SECRET):
+            data, now = {"object": {"id": "ch_1"}}, int(time.time())
+            event = {"id": "evt_1", "object": "event", "pending_webhooks": pending, "data": data}
+            body = json.dumps(event)
+            digest = hmac.digest(secret.encode(), f"{now}.{body}".encode(), "sha256").hex()
+            headers = {"Stripe-Signature": f"t={now},v1={digest}"}
+            response = self.client.post("/events/", body, "application/json", headers=headers)
+            return response.status_code, Order.objects.filter(paid=True).update(paid=False)
+        Order.objects.create(user=self.user, item="ch_1")
+        results = [deliver(2, "forged"), deliver(2), deliver(1), deliver(1, "forged")]
+        self.assertEqual(results, [(400, 0), (204, 1), (204, 0), (400, 0)])
+    def test_outcomes_are_logged_and_counted(self):
+        reader = export.InMemoryMetricReader()
+        metrics.set_meter_provider(MeterProvider([reader]))
+        options = settings.IDEMPOTENCY_PG | {"on_outcome": "shop.outcomes.record"}
+        with self.settings(IDEMPOTENCY_PG=options), self.assertLogs("shop.outcomes") as logs:
+            for card in "visa", "amex":
+                self.post("/checkout/", {"card": card})
+        line = f"reused: key '/checkout/' of '{self.user.pk}' at /checkout/"
+        self.assertEqual(logs.records[1].getMessage(), line)
+        [counter] = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+        counts = {point.attributes["outcome"]: point.value for point in counter.data.data_points}
+        self.assertEqual(counts, {"new": 1, "reused": 1})
+""",
+    "existing.py": """
+from fastapi import FastAPI
+from main import Order, Session, engine
+app = FastAPI()
+def user_of_token(header): return header.removeprefix("Bearer ")
+@app.post("/orders", status_code=201)
+def create_order():
+    with Session(engine) as session:
+        session.add(order := Order(customer="alice", item="tea"))
+        session.commit()
+        return order.id
+""",
+    "existing_flask.py": """
+import os
+from flask import Flask, g
+from flask_sqlalchemy import SQLAlchemy
+from main import Order
+app = Flask(__name__)
+app.config["SQLALCHEMY_DATABASE_URI"] = os.environ["DATABASE_URL"]
+db = SQLAlchemy(app)
+app.before_request(lambda: setattr(g, "user_id", 7))
+@app.post("/orders")
+def create_order():
+    db.session.add(order := Order(customer="alice", item="tea"))
+    db.session.commit()
+    return [order.id], 201
 """,
     "test_apps.py": """
 from fastapi.testclient import TestClient
-import app, main
+import app, guarded, guarded_flask, main
 def test_a_retry_makes_no_second_order():
-    for key, client in ("fastapi", TestClient(main.app)), ("flask", app.app.test_client()):
-        request = {"json": {"item": "tea"}, "headers": {"X-User": "alice", "Idempotency-Key": key}}
+    clients = [TestClient(each.app) for each in (main, guarded)]
+    clients += [each.app.test_client() for each in (app, guarded_flask)]
+    for key, client in enumerate(clients):
+        headers = {"X-User": "alice", "Authorization": "Bearer alice", "Idempotency-Key": str(key)}
+        request = {"json": {"item": "tea"}, "headers": headers}
         first, retry = client.post("/orders", **request), client.post("/orders", **request)
         assert (first.status_code, retry.text) == (201, first.text)
         assert "Idempotent-Replayed" not in first.headers
@@ -104,7 +186,7 @@ from .models import Order
 from .tasks import charge_order, import_order
 class Tasks(TestCase):
     def test_each_task_works_once(self):
-        user, provider = User.objects.create_user("bob"), Mock(**{"charge.return_value": "c1"})
+        user, provider = User.objects.create_user("b"), Mock(**{"charge.return_value.id": "c1"})
         ids = [import_order("message", user, "tea") for _ in range(2)]
         self.assertEqual(ids, [Order.objects.get().pk] * 2)
         charges = [charge_order(Order.objects.get(), provider) for _ in range(2)]
@@ -127,6 +209,7 @@ def python(tmp_path, empty_database):
     def run(arguments):
         url = f"postgresql+psycopg:///{empty_database}"
         environment = {**os.environ, "PGDATABASE": empty_database, "DATABASE_URL": url}
+        environment["no_proxy"] = "127.0.0.1"
         command = [sys.executable, *arguments.split()]
         done = subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
@@ -153,11 +236,11 @@ def test_only_an_extra_brings_a_driver():
 
 def test_the_django_examples(python):
     python("-m django makemigrations shop --settings settings")
-    assert "Ran 4 tests" in python("-m django test shop --settings settings")
+    assert "Ran 6 tests" in python("-m django test shop --settings settings")
 
 
 def test_the_fastapi_and_flask_examples_pass_twice(python, empty_database):
     for _ in range(2):
         assert "1 passed" in python("-m pytest -p no:django test_apps.py")
     with psycopg.connect(dbname=empty_database) as db:
-        assert db.execute("SELECT count(*) FROM orders").fetchone() == (4,)
+        assert db.execute("SELECT count(*) FROM orders").fetchone() == (8,)

@@ -100,6 +100,7 @@ def test_the_shared_suite(python, request):
             without += ["--without", "pool"]
     part = ["--transactions-only"] if name in THIN else []
     command = ["tsx", "--test-reporter", "spec", SUITE / "src/main.ts", python, *without, *part]
+    command += ["--corrections"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

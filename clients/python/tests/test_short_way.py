@@ -9,9 +9,9 @@ from django.db import connection
 from django.http import JsonResponse
 from support import is_replay, refusal
 
+from idempotency_pg._db.link import known_facts
 from idempotency_pg._http.json_text import for_jsonb
-from idempotency_pg._http.short_way import fingerprint
-from idempotency_pg._sql import calls
+from idempotency_pg._sql.short_way import fingerprint
 from idempotency_pg.django import idempotent
 
 pytestmark = pytest.mark.edition
@@ -102,10 +102,10 @@ def test_retry_succeeds_once_the_short_way_is_gone(serve, other, edition):
     if edition == "portable":
         other.execute("ALTER FUNCTION idempotency.short_begin RENAME TO moved")
     try:
-        calls._short_ways.update(dict.fromkeys(calls._short_ways, True))
+        known_facts.update({p: f._replace(has_short_way=True) for p, f in known_facts.items()})
         assert refusal(post("1", "application/json")) == (503, "unavailable")
         assert is_replay(post("1", "application/json"))
     finally:
-        calls._short_ways.clear()
+        known_facts.clear()
         if edition == "portable":
             other.execute("ALTER FUNCTION idempotency.moved RENAME TO short_begin")

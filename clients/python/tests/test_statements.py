@@ -5,7 +5,7 @@ import json
 import pytest
 from support import SUITE
 
-from idempotency_pg._sql.statements import ends_transaction, find_write
+from idempotency_pg._sql.statements import command, ends_transaction, releases_advisory_lock
 
 pytestmark = pytest.mark.oldest
 
@@ -19,17 +19,18 @@ def test_the_shared_vectors(kind):
 
 
 @pytest.mark.parametrize(
-    ("sql", "write"),
+    ("sql", "word"),
     [
-        ("""insert into "a b".c (card) VALUES ('4242')""", 'insert into "a b".c'),
-        ("SELECT 1; /* then */ UPDATE t SET n = 4242", "UPDATE t"),
-        ("WITH gone AS (DELETE FROM t RETURNING *) SELECT * FROM gone", "DELETE FROM t"),
-        ("WITH a AS (SELECT 1) INSERT INTO t TABLE a", "INSERT INTO t"),
-        ("COPY t FROM STDIN", "COPY t"),
-        ("COPY (SELECT * FROM t) TO STDOUT", None),
-        ("WITH a AS (SELECT * FROM t FOR UPDATE) SELECT 'x; DELETE FROM t'", None),
-        ("", None),
+        ("/* first */ (select ';');", "SELECT"),
+        ("; update t SET n = 1; -- done", "UPDATE"),
+        ("SELECT 1; SELECT 2", None),
+        ("", ""),
     ],
 )
-def test_a_write_is_named_without_its_values(sql, write):
-    assert find_write(sql) == write
+def test_only_a_single_statement_has_a_command(sql, word):
+    assert command(sql) == word
+
+
+def test_a_lock_is_released_by_a_call_and_not_by_its_name_in_a_string():
+    assert releases_advisory_lock("SELECT pg_catalog.PG_ADVISORY_UNLOCK_ALL()")
+    assert not releases_advisory_lock("SELECT 'pg_advisory_unlock(1)'")

@@ -9,22 +9,22 @@ from support import SUITE
 from idempotency_pg import Problem
 from idempotency_pg._http.body import decompress
 from idempotency_pg._http.key import read_key
-from idempotency_pg._http.options import DEFAULT_HEADER, DEFAULT_MAX_BODY, Options
+from idempotency_pg._http.options import Options
 from idempotency_pg._http.request import Target, read_request
 
 pytestmark = [pytest.mark.edition, pytest.mark.oldest]
 
 VECTORS = json.loads((SUITE / "vectors.json").read_text())
-OPTIONS = Options(None, None, True, DEFAULT_HEADER, DEFAULT_MAX_BODY)
+OPTIONS = Options()
 
 
 @pytest.mark.parametrize("vector", VECTORS["keys"], ids=lambda vector: vector["header"][:30])
 def test_a_key(vector):
     if vector["key"] is None:
         with pytest.raises(Problem, check=lambda problem: problem.type.endswith("key-invalid")):
-            read_key([vector["header"]], OPTIONS)
+            read_key([vector["header"]], OPTIONS, None)
     else:
-        assert read_key([vector["header"]], OPTIONS) == vector["key"]
+        assert read_key([vector["header"]], OPTIONS, None) == vector["key"]
 
 
 @pytest.mark.parametrize("vector", VECTORS["requests"], ids=lambda vector: vector["name"])
@@ -33,7 +33,7 @@ def test_a_request(vector, other, key):
     path, _, query = vector["target"].encode("latin-1").partition(b"?")
     body = decompress(b64decode(vector["body"]), headers.get("content-encoding", ""), 102_400)
     target = Target(vector["method"], path, query)
-    (request, request_body, released, _), _ = read_request(
+    (_, request, request_body, released, _), _ = read_request(
         target, headers.get("content-type", ""), body
     )
 

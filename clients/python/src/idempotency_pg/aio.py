@@ -1,37 +1,46 @@
-"""Jobs on an asynchronous psycopg connection."""
+"""For async functions: calls to a provider, and jobs on an asynchronous psycopg connection."""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
-
-import psycopg
+from typing import TYPE_CHECKING, Any
 
 from ._db.psycopg import PsycopgDatabase
-from ._jobs import abandoned
+from ._jobs import abandoned, blocks
 from ._jobs import lookup as _lookup
-from ._jobs import run as _jobs
-from ._jobs.abandoned import Completion
+from ._jobs.abandoned import Completion, CompletionOptions
 from ._jobs.blocks import AsyncBlock
 from ._jobs.lookup import KeyState
-from ._jobs.run import Attempt, Job, Key
+from ._jobs.run import Attempt, Key, LeasedOptions, OnceOptions
 from ._lease.lease import AsyncLease as Lease
-from ._lease.terms import Terms
+from ._lease.tenure import current_tenure
 
-__all__ = ["Lease", "complete_abandoned", "leased", "lookup", "once"]
+if TYPE_CHECKING:
+    import psycopg
+    from typing_extensions import Unpack
+
+
+__all__ = ["Lease", "complete_abandoned", "leased", "lookup", "once", "provider_key", "spend"]
+
+
+async def provider_key(name: str) -> str | None:
+    """Like `idempotency_pg.provider_key`, with any framework and driver."""
+    tenure = current_tenure()
+    return await tenure.on_loop(tenure.provider_key(name)) if tenure else None
+
+
+async def spend() -> None:
+    """Like `idempotency_pg.spend`, with any framework and driver."""
+    if tenure := current_tenure():
+        await tenure.on_loop(tenure.spend())
 
 
 def once(
-    db: psycopg.AsyncConnection[Any],
-    key: Key,
-    *,
-    scope: Key,
-    request: object = None,
-    ttl: timedelta | None = None,
-    wait: timedelta | None = None,
+    db: psycopg.AsyncConnection[Any], key: Key, *, scope: Key, **options: Unpack[OnceOptions]
 ) -> AsyncBlock[Attempt]:
     """Like `idempotency_pg.once`, for `async with` or an async function."""
-    job = Job(key, scope, request, ttl, wait)
-    return AsyncBlock(job, lambda job: _jobs.once(PsycopgDatabase(db, True), job))
+    return AsyncBlock(*blocks.once(lambda: PsycopgDatabase(db, True), key, scope, options))
 
 
 def leased(
@@ -40,17 +49,10 @@ def leased(
     *,
     scope: Key,
     lease: timedelta,
-    request: object = None,
-    ttl: timedelta | None = None,
-    wait: timedelta | None = None,
-    kind: str | None = None,
-    renew_for: timedelta | None = None,
+    **options: Unpack[LeasedOptions],
 ) -> AsyncBlock[Lease]:
     """Like `idempotency_pg.leased`, for `async with` or an async function."""
-    return AsyncBlock(
-        Job(key, scope, request, ttl, wait),
-        lambda job: _jobs.leased(PsycopgDatabase(db, True), job, Terms(lease, kind, renew_for)),
-    )
+    return AsyncBlock(*blocks.leased(lambda: PsycopgDatabase(db, True), key, scope, lease, options))
 
 
 async def lookup(db: psycopg.AsyncConnection[Any], key: str, *, scope: str) -> KeyState:
@@ -64,9 +66,8 @@ async def complete_abandoned(
     *,
     kind: str,
     lease: timedelta,
-    limit: int = 100,
-    renew_for: timedelta | None = None,
+    **options: Unpack[CompletionOptions],
 ) -> Completion:
     """Like `idempotency_pg.complete_abandoned`, for an async function."""
-    terms = Terms(lease, kind, renew_for)
-    return await abandoned.complete_abandoned(PsycopgDatabase(db, True), function, terms, limit)
+    work = abandoned.complete_abandoned
+    return await work(PsycopgDatabase(db, True), function, None, kind=kind, lease=lease, **options)

@@ -1,15 +1,16 @@
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from django.db import Error, IntegrityError, connection, connections, models, transaction
 from django.http import HttpResponse, JsonResponse
 from django.urls import re_path
 
-from idempotency_pg import Problem
+from idempotency_pg import Problem, apart, provider_key
 from idempotency_pg.django import idempotent
 
-from .common import PATIENT, VARIANTS, stripe_error
+from .common import PATIENT, VARIANTS, has_no_errors, reading_options, stripe_error
 
 
 class Work(models.Model):
@@ -123,6 +124,17 @@ def starved(request):
     return HttpResponse(status=201)
 
 
+def elsewhere(request, is_apart=None):
+    response = orders(request)
+    with apart() if is_apart else nullcontext(), connections["elsewhere"].cursor() as cursor:
+        cursor.execute(request.body.decode())
+    return response
+
+
+def member(name):
+    return lambda request: json.loads(request.body)[name]
+
+
 def count(request):
     return HttpResponse(Work.objects.filter(mark=request.headers["X-Mark"]).count())
 
@@ -156,6 +168,14 @@ urlpatterns = [
     guarded("patient", slow, **PATIENT),
     guarded(r"optional/caught/(\d+)", caught, required=False),
     *(guarded(name, orders, **options) for name, options in VARIANTS.items()),
+    *(guarded(name, orders, **options) for name, options in reading_options(member).items()),
+    guarded("elsewhere(/apart)?", elsewhere),
+    guarded("provider-key", lambda request: orders(request) and provider_key("charge")),
+    guarded(
+        "graphql",
+        lambda request: write(request) and HttpResponse(request.body),
+        is_final=has_no_errors,
+    ),
 ]
 for prefix, format_problem in ("", None), ("stripe/", as_stripe):
     urlpatterns += [

@@ -55,6 +55,13 @@ async def read_body(request: Request):
     return await request.body()
 
 
+def member(name):
+    async def read(request):
+        return (await request.json())[name]
+
+    return read
+
+
 def as_view(handler, session_default, is_async):
     def respond(session, request, response, body):
         mark = request.headers["X-Mark"]
@@ -102,7 +109,7 @@ def make_app(driver, is_async):
         await session.commit()
 
     app.add_api_route("/work", as_view(count, sessions["main"], is_async))
-    add_routes(guarded, as_stripe)
+    add_routes(guarded, as_stripe, member)
     return app
 
 

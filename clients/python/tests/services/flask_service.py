@@ -68,5 +68,5 @@ def make_app(driver):
         return "", 204
 
     app.add_url_rule("/work", "work", as_view(count, db.session))
-    add_routes(guarded, as_stripe)
+    add_routes(guarded, as_stripe, lambda name: lambda: request.json[name])
     return app

@@ -22,6 +22,7 @@ LEASE = timedelta(seconds=2)
 ROUTES = {
     "orders": {"lease": LEASE, "kind": "order"},
     "other": {"lease": LEASE, "kind": "other"},
+    "expiring": {"lease": LEASE, "kind": "other", "ttl": timedelta(seconds=1)},
     "brief": {"lease": LEASE, "renew_for": timedelta(0)},
 }
 POOL = {"pool_size": 5, "max_overflow": 0, "pool_timeout": 180}
@@ -87,6 +88,19 @@ async def place_order(lease, *, provider, write, respond, atomic=nullcontext, co
     return response
 
 
+def job_options(headers):
+    age = (
+        {"max_age": timedelta(seconds=float(headers["X-Max-Age"]))}
+        if "X-Max-Age" in headers
+        else {}
+    )
+    return {"kind": "order", "lease": LEASE, **age}
+
+
+def counts(completion):
+    return {**completion._asdict(), "overdue": completion.overdue}
+
+
 def found(state):
     return {"status": state.status, "steps": state.steps}
 
@@ -101,7 +115,7 @@ def django_app(driver):
     from django.core.wsgi import get_wsgi_application
     from django.db import connection
     from django.db.transaction import atomic
-    from django.http import JsonResponse
+    from django.http import HttpResponse, JsonResponse
     from django.urls import path
 
     app = get_wsgi_application()
@@ -130,7 +144,12 @@ def django_app(driver):
         return lambda request: (plain if "X-Plain" in request.headers else leased)(request)
 
     def complete(request):
-        return respond(complete_abandoned(order, kind="order", lease=LEASE)._asdict())
+        return respond(counts(complete_abandoned(order, **job_options(request.headers))))
+
+    def occupy(request):
+        with atomic():
+            provider.post("/points/occupied", content=request.body)
+        return HttpResponse(status=204)
 
     def look(request):
         return respond(found(lookup(request.headers["X-Key"], scope=request.headers["X-User"])))
@@ -138,6 +157,7 @@ def django_app(driver):
     settings.ROOT_URLCONF = (
         *(path(name, either(options)) for name, options in ROUTES.items()),
         path("complete", complete),
+        path("occupy", occupy),
         path("lookup", look),
         path("work", count),
     )
@@ -182,7 +202,13 @@ def flask_app(driver):
 
     @app.post("/complete")
     def complete():
-        return complete_abandoned(session, order, kind="order", lease=LEASE)._asdict()
+        return counts(complete_abandoned(session, order, **job_options(request.headers)))
+
+    @app.post("/occupy")
+    def occupy():
+        session.connection()
+        provider.post("/points/occupied", content=request.get_data())
+        return "", 204
 
     @app.get("/lookup")
     def look():
@@ -197,7 +223,7 @@ def flask_app(driver):
 
 def fastapi_app(driver, is_async):
     import anyio
-    from fastapi import Depends, FastAPI, Header
+    from fastapi import Depends, FastAPI, Header, Request
     from fastapi.responses import JSONResponse
     from sqlalchemy import create_engine
     from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
@@ -252,12 +278,21 @@ def fastapi_app(driver, is_async):
 
     @leased.post("/complete")
     @fit
-    async def complete(session=given):
+    async def complete(request: Request, session=given):
         async def function(lease):
             return await order(session, lease)
 
-        completion = complete_abandoned(session, fit(function), kind="order", lease=LEASE)
-        return (await done(completion))._asdict()
+        completion = complete_abandoned(session, fit(function), **job_options(request.headers))
+        return counts(await done(completion))
+
+    async def read_body(request: Request):
+        return await request.body()
+
+    @leased.post("/occupy", status_code=204)
+    @fit
+    async def occupy(body: Annotated[bytes, Depends(read_body)], session=given):
+        await done(session.connection())
+        await done(provider.post("/points/occupied", content=body))
 
     @leased.get("/lookup")
     @fit

@@ -26,6 +26,7 @@ _database = {"ENGINE": "django.db.backends.postgresql", "NAME": os.environ["PGDA
 DATABASES = {"default": _database}
 if "SERVING" in os.environ:
     DATABASES["unreachable"] = {**_database, "HOST": os.path.dirname(__file__)}
+    DATABASES["elsewhere"] = {**_database}
     if HAS_POOL:
         DATABASES["default"] = {**_database, "OPTIONS": {"pool": {"max_size": 24, "timeout": 180}}}
         DATABASES["starved"] = {**_database, "OPTIONS": {"pool": {"min_size": 1, "timeout": 1}}}

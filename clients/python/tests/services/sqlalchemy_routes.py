@@ -10,9 +10,9 @@ from sqlalchemy import func, select, text
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from idempotency_pg import Problem
+from idempotency_pg import Problem, apart, provider_key
 
-from .common import PATIENT, VARIANTS
+from .common import PATIENT, VARIANTS, has_no_errors, reading_options
 
 URL = "postgresql+psycopg://"
 
@@ -110,7 +110,7 @@ def problem(call):
 
 
 def caught(call):
-    result = orders(call)
+    result, call.status = call.write(), int(call.path["status"])
     with suppress(IntegrityError):
         call.session.add(Taken(id=1))
         call.session.commit()
@@ -179,7 +179,20 @@ def starved(call):
     return result
 
 
-def add_routes(guarded, as_stripe):
+def elsewhere(call):
+    result = orders(call)
+    with call.session.get_bind().begin() as other:
+        other.exec_driver_sql(call.body.decode(), execution_options={"no_parameters": True})
+    return result
+
+
+def graphql(call):
+    orders(call)
+    call.status = 200
+    return call.body
+
+
+def add_routes(guarded, as_stripe, member):
     """`guarded` takes a path in FastAPI's spelling, a handler, an engine's name and options."""
     guarded("/orders/{rest:path}", orders)
     guarded("/status/{status}", orders)
@@ -191,7 +204,11 @@ def add_routes(guarded, as_stripe):
     guarded("/starved", starved, "small")
     guarded("/patient", slow, **PATIENT)
     guarded("/optional/caught/{status}", caught, required=False)
-    for name, options in VARIANTS.items():
+    guarded("/elsewhere", elsewhere)
+    guarded("/elsewhere/apart", apart()(elsewhere))
+    guarded("/graphql", graphql, is_final=has_no_errors)
+    guarded("/provider-key", lambda call: orders(call) and provider_key("charge"))
+    for name, options in (VARIANTS | reading_options(member)).items():
         guarded(f"/{name}", orders, **options)
     for prefix, format_problem in ("", None), ("/stripe", as_stripe):
         guarded(f"{prefix}/orders", orders, format_problem=format_problem)

@@ -1,42 +1,93 @@
-"""What jobs and leases need from the application's connection or session."""
+"""What every guard needs from the application's connection, session or engine.
 
+The methods are coroutines. On a synchronous connection none of them ever suspends.
+"""
+
+import asyncio
 from abc import ABC, abstractmethod
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from typing import Protocol
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, Literal, TypeVar
 
+from .._coroutines import run_now
+from .._sql import calls
 from .._sql.calls import Call, Row
-from .._sql.errors import TransactionError
-from .._sql.statements import ends_transaction
+from .link import Link
+
+T = TypeVar("T")
+
+Purpose = Literal["route", "job", "lease"]
 
 
-class Undo(Exception):
-    """Leaves a transaction block with a rollback."""
+class Server(ABC):
+    """As much of the interface as the middleware needs, which opens no transaction."""
 
+    is_async = False
+    is_enclosed = False
+    """Whether all calls are inside a transaction, as in a test, which no other connection sees."""
 
-def refuse_end_of_transaction(sql: str) -> None:
-    if ends_transaction(sql):
-        raise TransactionError(
-            "A COMMIT or ROLLBACK would separate the work from its key. Leave both to the guard,"
-            " and use a savepoint to undo part of the work."
+    @abstractmethod
+    async def fetch_apart(self, call: Call) -> Row:
+        """Commit a call beside the application's transactions, and without waiting for its pool."""
+
+    async def renew(self, call: Call) -> None:
+        # Waiting for the owner's own transaction would only keep a connection busy.
+        await self.fetch_apart(calls.impatient(call, "100ms"))
+
+    def has_keys_on(self, link: Link) -> bool:
+        """Whether a link leads to the same database."""
+        return False
+
+    async def in_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Let an event loop use a synchronous connection."""
+        return await asyncio.to_thread(run_now, coroutine)
+
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Let synchronous code on the event loop use an asynchronous connection."""
+        coroutine.close()
+        raise TypeError(
+            "This would block the event loop, which the database's driver needs. In an async"
+            " function, await the function of that name in idempotency_pg.aio."
         )
 
 
-class Observer(Protocol):
-    """Hears what the application does on the connection while it holds a lease."""
-
-    is_finished: bool
-
-    def on_error(self, error: BaseException) -> None: ...
-
-    def on_stray_write(self, sql: str, where: str, cure: str) -> None:
-        """Gets a statement that commits with no checkpoint and no finish. It may raise."""
-
-
-class Database(ABC):
+class Database(Server):
     """The defaults suit a connection that is in autocommit mode and belongs to no pool."""
 
-    is_async = False
-    renews_on_own_connection = False
+    # The key's transaction. `end` always follows `begin`.
+
+    @abstractmethod
+    async def begin(self, purpose: Purpose) -> None:
+        """A lease's really commits. Another is part of the application's, if that has one open."""
+
+    @abstractmethod
+    async def commit(self, last_call: Call | None = None) -> None: ...
+
+    @abstractmethod
+    async def end(self) -> None:
+        """Roll back unless it has committed. It does nothing the second time."""
+
+    @asynccontextmanager
+    async def own_transaction(self) -> AsyncIterator[None]:
+        await self.require_no_transaction()
+        try:
+            await self.begin("lease")
+            yield
+            await self.commit()
+        finally:
+            await self.end()
+
+    async def commit_surroundings(self) -> None:
+        """After the rollback of a job's replay, commit what its first attempt would have."""
+
+    def afresh(self) -> "Database":
+        """Return what can begin again after a rollback, without the application's code."""
+        return self
+
+    async def disconnect(self) -> None:
+        """Close the connection, so that no pool hands it out again."""
+
+    # Calls.
 
     @abstractmethod
     async def fetch(self, call: Call) -> Row:
@@ -54,42 +105,70 @@ class Database(ABC):
         """Like `fetch`, for a checkpoint or a finish, which covers the transaction's writes."""
         await self.fetch(call)
 
-    @abstractmethod
-    async def renew(self, call: Call) -> None:
-        """Commit a call from another thread or task, while the application goes on."""
+    # While the application's code runs. A Watch calls these.
+
+    lets_commit = True
+    """Whether the application's own commit is a real one under a lease."""
+    has_recorded = False
+    """Whether the open transaction has a checkpoint or the finish."""
+
+    def hold(self, is_finished: Callable[[], bool] | None, allows_other_binds: bool) -> None:
+        """From now on, keep the application from ending the transaction."""
+
+    def unhold(self) -> None: ...
+
+    def link(self) -> Link | None:
+        """The one that has the key's transaction, if the hook can see it."""
+        return None
+
+    def owns(self, link: Link) -> bool:
+        return False
+
+    def before_statement(self, link: Link) -> None: ...
+
+    # What a session's commit, which only marks a point, leaves to be done.
+
+    async def mark(self) -> None:
+        """Set the point to which the application's rollback goes back."""
+
+    async def flush(self) -> None: ...
+
+    def needs_flush(self) -> bool:
+        return False
+
+    def owes_commit(self) -> bool:
+        """Whether the application has committed, as far as it knows, what is still open."""
+        return False
+
+    async def has_failed(self) -> bool:
+        """Whether the open transaction can no longer commit."""
+        return False
+
+    async def keep_for_decline(self) -> bool:
+        """Undo what a 4xx must not commit. Return false if that is the whole transaction."""
+        return not await self.has_failed()
+
+    # Under a lease.
 
     @abstractmethod
-    def transaction(self) -> AbstractAsyncContextManager[object]:
-        """A transaction for `once`, or a savepoint if one is open."""
-
-    @abstractmethod
-    def own_transaction(self) -> AbstractAsyncContextManager[object]:
-        """A transaction that really commits. Raises what `require_no_transaction` raises."""
+    def in_transaction(self) -> bool: ...
 
     @abstractmethod
     async def require_no_transaction(self) -> None:
         """Raise TransactionError if a transaction would stay open during an outside call."""
 
-    @abstractmethod
-    def in_transaction(self) -> bool: ...
-
-    def require_committable(self) -> None:  # noqa: B027
+    def require_committable(self) -> None:
         """Raise TransactionError if a checkpoint would wait for the finish to commit it."""
 
-    async def has_failed(self) -> bool:
-        """Whether the transaction that a session began by itself can no longer commit."""
-        return False
+    async def require_same_settings(self) -> None:
+        """Raise TransactionError if the claim's commit has lost a setting of the request's."""
 
     async def may_have_lost_finish(self) -> bool:
         """Whether `let_go` could commit writes whose finish has rolled back."""
         return False
 
-    async def let_go(self) -> None:  # noqa: B027
+    async def let_go(self) -> None:
         """Commit a transaction that a session began by itself, and free a pool's connection."""
 
-    async def discard(self) -> None:  # noqa: B027
+    async def discard(self) -> None:
         """Roll back a transaction that a session began by itself."""
-
-    def observed(self, observer: Observer) -> AbstractContextManager[object]:
-        """Goes around the application's code."""
-        return nullcontext()

@@ -7,11 +7,13 @@ would wait for BEGIN by itself, so this drives libpq's, and leaves the waiting t
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from .._sql.calls import Call, Row, typed_errors
+from .._sql.calls import Call, Row
 from .prepared import prepared_on
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ def serves(driver: object) -> bool:
         and isinstance(driver, module.BaseConnection)
         and hasattr(driver, "lock")
         and _is_supported()
+        and not driver.pgconn.pipeline_status
     )
 
 
@@ -50,13 +53,24 @@ def _is_supported() -> bool:
 
 
 def fetch(db: psycopg.Connection[Any], call: Call, commit: bool) -> Row:
-    with db.lock:
+    with db.lock, _closing_if_cut_short(db):
         return db.wait(_exchange(db, call, commit))
 
 
 async def fetch_async(db: psycopg.AsyncConnection[Any], call: Call, commit: bool) -> Row:
     async with db.lock:
-        return await db.wait(_exchange(db, call, commit))
+        with _closing_if_cut_short(db):
+            return await db.wait(_exchange(db, call, commit))
+
+
+@contextmanager
+def _closing_if_cut_short(db: psycopg.BaseConnection[Any]) -> Iterator[None]:
+    """An exception such as gevent's Timeout leaves results unread, and the connection useless."""
+    try:
+        yield
+    finally:
+        if not db.closed and db.pgconn.pipeline_status:
+            db.pgconn.finish()
 
 
 def _exchange(
@@ -70,7 +84,7 @@ def _exchange(
     sql, values = call.sql.encode(), [_dump(value, encoding) for value in call.values]
     # Only in the binary format does the server see, and refuse, a NUL in a string.
     formats = [int(not isinstance(value, int | timedelta)) for value in call.values]
-    begin = again or (pgconn.transaction_status == _IDLE and not db.autocommit)
+    begin = again or (pgconn.transaction_status == _IDLE and (commit or not db.autocommit))
     statement, ask_pid = prepared.statement(sql, begin, commit), prepared.needs_pid
     prepare = statement is not None and not statement.is_prepared
     before = [b"ROLLBACK"] * again + ([_begin_command(db)] if begin else []) + [_PID] * ask_pid
@@ -102,8 +116,7 @@ def _exchange(
                 prepared.forbid()
                 if begin:
                     return (yield from _exchange(db, call, commit, again=True))
-            with typed_errors():
-                raise error
+            raise error
     if ask_pid:
         prepared.allow(db, results[len(before) - 1].get_value(0, 0))
     adapter = Transformer(db)
@@ -123,6 +136,9 @@ def _dump(value: Any, encoding: str) -> Any:
 
 
 def _begin_command(db: psycopg.BaseConnection[Any]) -> bytes:
+    if db.autocommit:
+        # The call is alone in this transaction. Without one, a proxy might take it for a read.
+        return b"BEGIN ISOLATION LEVEL READ COMMITTED"
     words = ["BEGIN"]
     if db.isolation_level is not None:
         words += ["ISOLATION LEVEL", db.isolation_level.name.replace("_", " ")]

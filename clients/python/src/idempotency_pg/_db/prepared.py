@@ -1,8 +1,14 @@
-"""Which of the guard's calls a connection of psycopg 3 has prepared.
+"""Prepares the package's calls on a connection of psycopg 3, so that the server plans each once.
 
-A statement that turns out to be gone fails its transaction. So one is used only at the start of a
-transaction, which can be sent again, and at the end. Each start has an end of its own that was
-prepared after it, so the start is the one to notice that they were discarded.
+An application can discard prepared statements at any time, as with DISCARD ALL. A call that uses a
+discarded statement fails, and its whole transaction fails with it. That does no harm when the call
+is the first of its transaction, because it can simply be sent again. So the first call may always
+use a prepared statement.
+
+The last call of a transaction must not fail in this way, since the view's work would be lost. It is
+prepared separately for each first call, and after it. If the first call's statement still exists,
+then nothing has been discarded since it was prepared, and so the last call's exists too. The calls
+in between are never prepared.
 """
 
 from __future__ import annotations

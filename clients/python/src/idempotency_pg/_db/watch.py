@@ -1,54 +1,164 @@
-"""What a view does to the guard's transaction."""
+"""What the application does to a guard's transaction, and beside it."""
 
-from .._sql.errors import TransactionError, causes, sqlstate
-from .._sql.statements import ends_transaction
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Literal, NoReturn, get_args
 
+from .._sql.errors import TransactionError, is_transient
+from .._sql.statements import command, ends_transaction, releases_advisory_lock
+from . import hook
+from .database import Database
+from .link import Link
 
-def is_conflict(error: BaseException) -> bool:
-    """Whether it is a serialization failure or a deadlock."""
-    return any(sqlstate(cause) in ("40001", "40P01") for cause in causes(error))
+OtherConnections = Literal["refuse", "warn", "allow"]
 
+logger = logging.getLogger("idempotency_pg")
 
-def is_unavailable(error: BaseException) -> bool:
-    """Whether the connection could not be made, or was lost."""
-    if code := sqlstate(error):
-        return code.startswith(("08", "57P", "53300"))
-    return any(
-        kind.__name__ == "OperationalError" and kind.__module__ in ("psycopg", "psycopg2")
-        for cause in causes(error)
-        for kind in type(cause).__mro__
-    )
+_ELSEWHERE = "on another connection, session or bind"
+_OUTSIDE = "outside a step and outside the finish"
+_ENDED = (
+    "The guarded code ended the key's transaction with a COMMIT or ROLLBACK of its own. Leave both"
+    " to the guard, and use a savepoint to undo part of the work."
+)
 
 
 class Watch:
-    """An adapter reports each of the view's statements and database errors here."""
+    """The application's code runs in `watching`, between `start` and `stop`."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, policy: OtherConnections) -> None:
+        if policy not in get_args(OtherConnections):
+            raise ValueError(f"other_connections must be refuse, warn or allow, not {policy!r}.")
+        self.name, self.policy = name, policy
+        outer = hook.watchers().guard
+        self.outer = outer if isinstance(outer, Watch) else None
+        self.db: Database | None = None
+        self.is_active = False
         self.first_error: BaseException | None = None
         self.transient_error: BaseException | None = None
-        self.ended = False
-        self._begun = False
+        self._is_done: Callable[[], bool] = bool
+        self._is_leased = self._has_begun = self._has_ended = False
+        self._refusal: TransactionError | None = None
+        self._others: dict[object, Link | None] = {}
 
-    def before_statement(self, in_transaction: bool, sql: str) -> None:
-        # The text catches the statement before it runs. The status catches a call on the driver's
-        # own connection, after which the driver would silently begin a transaction with no key.
-        self.check_status(in_transaction)
-        self.ended |= ends_transaction(sql)
-        self.require_not_ended()
+    def watching(self) -> AbstractContextManager[None]:
+        return hook.watched(guard=self, is_apart=False)
 
-    def check_status(self, in_transaction: bool) -> None:
-        """`in_transaction` is false only if the driver knows the connection to be idle."""
-        self.ended |= self._begun and not in_transaction
-        self._begun |= bool(in_transaction)
+    def start(
+        self, db: Database, has_key: bool = True, is_finished: Callable[[], bool] | None = None
+    ) -> None:
+        """Only a lease has `is_finished`. What comes after its finish is not repeated."""
+        self.db, self.is_active, self._is_leased = db, True, is_finished is not None
+        self._is_done = (is_finished or bool) if has_key else lambda: True
+        db.hold(is_finished, allows_other_binds=self.policy == "allow")
+        self._check_status(db.link())
 
-    def require_not_ended(self) -> None:
-        if self.ended:
-            raise TransactionError(
-                "The view ended the guard's transaction with a COMMIT or ROLLBACK of its own."
-                " Leave both to the guard, and use a savepoint to undo part of the work."
+    def stop(self) -> None:
+        if self.db and self.is_active:
+            self.is_active = False
+            self.db.unhold()
+            self._check_status(self.db.link())
+
+    def require_no_refusal(self) -> None:
+        """Code that went on after a refusal has done only part of its work."""
+        if self._refusal:
+            raise self._refusal
+
+    async def require_intact(self) -> None:
+        """Call it before the key is finished."""
+        self.require_no_refusal()
+        # Such a transaction could commit once the guard has ended, as in a teardown.
+        for link in list(filter(None, self._others.values())):
+            if link.is_held() and await link.reach(link.has_written):
+                self._on_stray_write(_ELSEWHERE)
+
+    def before_statement(self, link: Link, sql: str) -> bool:
+        owner = self._owner_of(link)
+        if owner and owner.db:
+            owner._check_status(link)
+            owner._check_text(sql)
+            owner.db.before_statement(link)
+            if not owner._is_leased:
+                return False
+        if not self._minds_strays():
+            return False
+        is_new = not owner and link.source not in self._others
+        if is_new and link.is_postgres and not link.is_autocommit():
+            # Writes from before the guard, such as those of a test's set-up, are not the view's.
+            self._others[link.source] = None if link.has_written() else link
+        return True
+
+    def before_commit(self, link: Link) -> None:
+        owner = self._owner_of(link)
+        if owner and owner.db and not (owner._is_leased and owner.db.lets_commit):
+            owner._refuse_end()
+        is_covered = owner and owner.db and owner.db.has_recorded
+        if self._minds_strays() and not is_covered and link.has_written():
+            self._on_stray_write(_OUTSIDE if owner else _ELSEWHERE)
+
+    def before_unseen_commit(self, link: Link, sql: str) -> None:
+        if link.is_postgres and not link.is_autocommit():
+            self.before_commit(link)
+        elif command(sql) != "SELECT":  # A cursor that only reads is too common to refuse.
+            self._on_stray_write(_OUTSIDE if self._owner_of(link) else _ELSEWHERE)
+
+    def on_error(self, link: Link, error: BaseException) -> None:
+        if owner := self._owner_of(link):
+            owner.note(error)
+
+    def note(self, error: BaseException) -> None:
+        self.first_error = self.first_error or error
+        if is_transient(error):
+            self.transient_error = error
+
+    def _owner_of(self, link: Link) -> "Watch | None":
+        if self.db and self.is_active and self.db.owns(link):
+            return self
+        return self.outer and self.outer._owner_of(link)
+
+    def _minds_strays(self) -> bool:
+        is_meant = self.policy == "allow" or hook.watchers().is_apart
+        return self.is_active and not (is_meant or self._is_done())
+
+    def _check_text(self, sql: str) -> None:
+        if self._has_ended or ends_transaction(sql):
+            self._refuse_end()
+        if not self._is_leased and releases_advisory_lock(sql):
+            self._refuse(
+                f"{self.name} released a session's advisory lock, which would go before the work"
+                " commits. Take the lock with pg_advisory_xact_lock, which lasts until the commit."
             )
 
-    def on_error(self, error: BaseException) -> None:
-        self.first_error = self.first_error or error
-        if is_conflict(error) or is_unavailable(error):
-            self.transient_error = error
+    def _check_status(self, link: Link | None) -> None:
+        """Catches an end on the driver's own connection, after which it would silently begin."""
+        if link and not self._is_leased:
+            if not link.is_idle():
+                self._has_begun = True
+            elif self._has_begun:
+                self._has_ended = True
+                self._refusal = self._refusal or TransactionError(_ENDED)
+
+    def _on_stray_write(self, where: str) -> None:
+        message = (
+            f"{self.name} wrote {where}. That write does not commit with the key, so a retry could"
+            " repeat it. Make it in the key's transaction, or guard the request with the"
+            " middleware, which covers every transaction. If it may be repeated, use apart()."
+        )
+        if self.policy == "refuse":
+            self._refuse(message)
+        _warn_once(message)
+
+    def _refuse_end(self) -> NoReturn:
+        self._has_ended = True
+        self._refuse(_ENDED)
+
+    def _refuse(self, message: str) -> NoReturn:
+        error = TransactionError(message)
+        self._refusal = self._refusal or error
+        raise error
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)

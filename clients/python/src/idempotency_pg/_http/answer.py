@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from email.utils import formatdate
 from functools import lru_cache
 
-from .._sql.calls import Claim
+from .._sql.calls import Call, Claim, finish
 from .._sql.errors import IdempotencyError
 
 # The default of idempotency.max_response_size. A stream might never end, so it needs a bound here.
@@ -50,9 +50,10 @@ class Answer:
         # Python's servers write a Date of their own, and some would send both.
         return [pair for pair in self.headers if pair[0] != "date"]
 
-    def headers_to_store(self) -> str:
+    def finish(self, key: str, scope: str, token: str | None = None) -> Call:
         date = [] if self._has("date") else [("date", _date(int(time.time())))]
-        return json.dumps(self.headers + date)
+        headers = json.dumps(self.headers + date)
+        return finish(key, scope, headers, status=self.status, body=self.body, token=token)
 
     def require_sendable(self) -> None:
         """Work must not commit with an answer that would fail on every retry."""

@@ -11,7 +11,7 @@ from . import json_text
 from .multipart import parse_parts
 
 
-class StoredRequest(NamedTuple):
+class KeptRequest(NamedTuple):
     """As much of a request as `complete_abandoned` will know. It has no other header."""
 
     method: str
@@ -36,12 +36,12 @@ class StoredRequest(NamedTuple):
         return parse_options_header(self.content_type)[1].get(name)
 
 
-def from_stored(stored: dict[str, str]) -> StoredRequest:
+def from_checkpoint(stored: dict[str, str]) -> KeptRequest:
     body = b64decode(stored["body"])
-    return StoredRequest(stored["method"], stored["target"], stored["type"], body)
+    return KeptRequest(stored["method"], stored["target"], stored["type"], body)
 
 
-def to_stored(request: StoredRequest) -> dict[str, str]:
+def to_checkpoint(request: KeptRequest) -> dict[str, str]:
     method, target, content_type, body = request
     return {
         "method": method,

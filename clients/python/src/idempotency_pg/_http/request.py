@@ -1,5 +1,6 @@
 """How a request becomes the arguments of idem_begin. Stored keys depend on every byte of it."""
 
+import json
 import re
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -7,7 +8,7 @@ from urllib.parse import urlencode
 from python_multipart.multipart import parse_options_header
 
 from . import json_text
-from .kept_request import StoredRequest
+from .kept_request import KeptRequest
 from .multipart import Part, encode_parts, parse_parts
 
 _MEDIA_TYPE = re.compile(r"[a-z0-9][-a-z0-9!#$&^_]{0,126}/[a-z0-9][-a-z0-9!#$&^_.+]{0,126}")
@@ -21,39 +22,42 @@ class Target(NamedTuple):
     query: bytes
 
 
-class Arguments(NamedTuple):
+class StoredRequest(NamedTuple):
+    """A request in the stored format."""
+
+    target: Target
     request: str | None
     request_body: bytes
     released_request_body: bytes | None = None
     """What the guard of version 0.1.0 passed, if that differs."""
-    stored: StoredRequest | None = None
+    kept: KeptRequest | None = None
     """What a leased route knows of the request."""
 
 
-def read_request(target: Target, content_type: str, body: bytes) -> tuple[Arguments, bytes]:
-    """Return the arguments, and the body for the view, in which JSON is plain UTF-8."""
-    arguments, for_view = _compare(target, content_type, body)
-    return arguments._replace(stored=_stored(target, content_type, body)), for_view
+def read_request(target: Target, content_type: str, body: bytes) -> tuple[StoredRequest, bytes]:
+    """Return the request, and the body for the view, in which JSON is plain UTF-8."""
+    stored, for_view = _compare(target, content_type, body)
+    return stored._replace(kept=_kept(target, content_type, body)), for_view
 
 
-def _stored(target: Target, content_type: str, body: bytes) -> StoredRequest:
+def _kept(target: Target, content_type: str, body: bytes) -> KeptRequest:
     line = target.path + (b"?" + target.query if target.query else b"")
-    return StoredRequest(target.method, line.decode("latin-1"), content_type, body)
+    return KeptRequest(target.method, line.decode("latin-1"), content_type, body)
 
 
-def _compare(target: Target, content_type: str, body: bytes) -> tuple[Arguments, bytes]:
+def _compare(target: Target, content_type: str, body: bytes) -> tuple[StoredRequest, bytes]:
     if not body:
-        return Arguments(None, _head(target, None)), body
+        return StoredRequest(target, None, _head(target, None)), body
 
     media_type = content_type.partition(";")[0].strip(" \t").lower()
     if not _MEDIA_TYPE.fullmatch(media_type):
-        return Arguments(None, _head(target, False) + body), body
+        return StoredRequest(target, None, _head(target, False) + body), body
 
     head = _head(target, media_type)
     _, parameters = parse_options_header(content_type)
     if is_json(media_type):
         text = json_text.decode(body, parameters.get(b"charset", b"utf-8").decode("latin-1"))
-        return Arguments(json_text.for_jsonb(text), head), text.encode()
+        return StoredRequest(target, json_text.for_jsonb(text), head), text.encode()
 
     compared = body
     if media_type == "application/x-www-form-urlencoded":
@@ -61,16 +65,24 @@ def _compare(target: Target, content_type: str, body: bytes) -> tuple[Arguments,
     elif media_type == "multipart/form-data" and parameters.get(b"boundary"):
         parts = parse_parts(body, parameters[b"boundary"])
         compared = encode_parts(parts) if parts else body
-    return Arguments(None, head + compared, None if compared == body else head + body), body
+    return StoredRequest(
+        target, None, head + compared, None if compared == body else head + body
+    ), body
 
 
-def read_parsed_request(target: Target, parts: list[Part]) -> Arguments:
+def read_parsed_request(target: Target, parts: list[Part]) -> StoredRequest:
     """For a multipart body of which a framework has kept only the parts."""
-    arguments = Arguments(None, _head(target, "multipart/form-data") + encode_parts(parts))
+    stored = StoredRequest(target, None, _head(target, "multipart/form-data") + encode_parts(parts))
     if any(part.file_name is not None for part in parts):
-        return arguments
+        return stored
     form = urlencode([(part.name, part.content) for part in parts]).encode()
-    return arguments._replace(stored=_stored(target, "application/x-www-form-urlencoded", form))
+    return stored._replace(kept=_kept(target, "application/x-www-form-urlencoded", form))
+
+
+def compared_by(stored: StoredRequest, *values: object) -> StoredRequest:
+    """Compare a JSON value in place of the body, or with no value, nothing."""
+    body = b"".join(json.dumps(value, allow_nan=False).encode() for value in values)
+    return _compare(stored.target, "application/json", body)[0]._replace(kept=stored.kept)
 
 
 def is_json(media_type: str) -> bool:

@@ -2,16 +2,24 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
+from dataclasses import fields
+from datetime import timedelta
 from functools import wraps
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from .._coroutines import AsSync
+from .._db.database import Database
 from .._lease.lease import LeaseState
-from .run import Attempt, Job
+from .._lease.terms import Terms
+from . import run
+from .run import Attempt, Job, Key, LeasedOptions, OnceOptions
 
 P = ParamSpec("P")
 T = TypeVar("T", bound=Attempt | LeaseState)
+
+# The arguments of a Block or an AsyncBlock.
+Parts = tuple[Job, Callable[[Job], AbstractAsyncContextManager[Any]]]
 
 
 class Block(Generic[T]):
@@ -35,7 +43,7 @@ class Block(Generic[T]):
 
         @wraps(function)
         def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
-            with self._start(self._job.for_call(args, kwargs)) as attempt:
+            with self._start(self._job.for_call(function, args, kwargs)) as attempt:
                 if attempt.is_new:
                     attempt._return(function(*args, **kwargs))
             return attempt.result
@@ -71,9 +79,22 @@ class AsyncBlock(Generic[T]):
 
         @wraps(function)
         async def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
-            async with self._start(self._job.for_call(args, kwargs)) as attempt:
+            async with self._start(self._job.for_call(function, args, kwargs)) as attempt:
                 if attempt.is_new:
                     attempt._return(await function(*args, **kwargs))
             return attempt.result
 
         return guarded
+
+
+def once(connect: Callable[[], Database], key: Key, scope: Key, options: OnceOptions) -> Parts:
+    return Job(key, scope, **options), lambda job: run.once(connect(), job)
+
+
+def leased(
+    connect: Callable[[], Database], key: Key, scope: Key, lease: timedelta, options: LeasedOptions
+) -> Parts:
+    of_job: dict[str, Any] = dict(options)
+    of_lease = {each.name: of_job.pop(each.name) for each in fields(Terms) if each.name in of_job}
+    job = Job(key, scope, **of_job)
+    return job, lambda job: run.leased(connect(), job, Terms(lease, **of_lease))

@@ -15,7 +15,7 @@ from .._sql import calls
 @dataclass(frozen=True)
 class KeyState:
     status: str
-    """One of "absent", "in_progress", "abandoned" and "completed"."""
+    """One of "absent", "in_progress", "abandoned", "interrupted" and "completed"."""
     attempt: int | None
     steps: dict[str, Any]
     """The saved results by name, which the finish erases."""

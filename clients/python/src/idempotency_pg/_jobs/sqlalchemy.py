@@ -1,15 +1,19 @@
 """Runs a job on a session of any kind."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Coroutine
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .._coroutines import run_now
 from .._db.sqlalchemy.database import SessionDatabase
 from .._db.sqlalchemy.sessions import AnySession, sync_session_of
 from .._http.leased import ToAnswer
-from .._lease.terms import Terms
 from . import abandoned
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def is_async(session: AnySession) -> bool:
@@ -18,7 +22,7 @@ def is_async(session: AnySession) -> bool:
 
 
 def database_of(session: AnySession) -> SessionDatabase:
-    return SessionDatabase(sync_session_of(session), is_async(session))
+    return SessionDatabase(sync_session_of(session))
 
 
 def run_on(session: AnySession, work: Callable[[SessionDatabase], Coroutine[Any, Any, Any]]) -> Any:
@@ -35,8 +39,7 @@ class CompleteAbandoned(Protocol):
         *,
         kind: str,
         lease: timedelta,
-        limit: int = 100,
-        renew_for: timedelta | None = None,
+        **options: Unpack[abandoned.CompletionOptions],
     ) -> Any: ...
 
 
@@ -49,13 +52,12 @@ def completer(to_answer: ToAnswer | None) -> CompleteAbandoned:
         *,
         kind: str,
         lease: timedelta,
-        limit: int = 100,
-        renew_for: timedelta | None = None,
+        **options: Unpack[abandoned.CompletionOptions],
     ) -> Any:
         """Like `idempotency_pg.complete_abandoned`. Await it if the session is asynchronous."""
-        terms = Terms(lease, kind, renew_for)
+        work = abandoned.complete_abandoned
         return run_on(
-            session, lambda db: abandoned.complete_abandoned(db, function, terms, limit, to_answer)
+            session, lambda db: work(db, function, to_answer, kind=kind, lease=lease, **options)
         )
 
     return complete_abandoned

@@ -9,31 +9,49 @@ from inspect import isawaitable, iscoroutine
 from typing import Any
 
 from .._db.database import Database
-from .._db.watch import is_unavailable
+from .._db.watch import Watch
 from .._sql import calls
 from .._sql.calls import Call, Claim
-from .._sql.errors import InvalidInput, LeaseLost, TransactionError, sqlstate
+from .._sql.errors import (
+    InvalidInput,
+    LeaseLost,
+    TransactionError,
+    is_unavailable,
+    is_violation,
+    sqlstate,
+)
 from .progress import Progress, as_stored, from_json, step_key, to_json
-from .renewal import Renewal
-from .terms import Terms, require_text
+from .tenure import Tenure
+from .terms import Terms, require_name
 
 logger = logging.getLogger("idempotency_pg")
 
+# Each step stores all the earlier ones again, so their cost grows with the square of their number.
+MAX_STEPS = 100
 
-class Holder:
+Function = Callable[[Any], object]
+
+
+class Holder(Tenure):
     """A job's. `_http.leased` derives a route's, whose result is a response."""
 
+    db: Database
+
     def __init__(
-        self, db: Database, terms: Terms, scope: str, key: str, claim: Claim, request: Any
+        self,
+        db: Database,
+        terms: Terms,
+        scope: str,
+        key: str,
+        claim: Claim,
+        request: Any,
+        watch: Watch,
     ) -> None:
-        self.db, self.terms, self.scope, self.key, self.claim = db, terms, scope, key, claim
-        self.request = request
+        super().__init__(db, terms, scope, key, claim)
+        self.request, self.watch = request, watch
         self.result: Any = from_json(claim.response)
         self.progress = Progress.read(claim.checkpoint)
         self.is_new = claim.outcome == "new"
-        self.is_finished = not self.is_new
-        self._renewal = Renewal(terms, self._renew)
-        self._may_renew = True
         self._steps_taken: set[str] = set()
         self._running_step: str | None = None
         self._row_is_locked = False
@@ -56,12 +74,14 @@ class Holder:
         self.progress = replace(progress, work={**progress.work, "kind": kind, **self._work()})
         return self._checkpoint(self.progress)
 
-    def start(self, renew: bool) -> None:
-        """Call it once the claim has committed."""
-        # In a test that runs inside a transaction, no other connection can see the lease.
-        self._may_renew = self.is_new and not self.db.in_transaction()
-        if renew:
-            self._start_renewal()
+    def start(self) -> None:
+        super().start()
+        self.watch.start(self.db, bool(self.claim.token), lambda: self.is_finished)
+
+    async def provider_key(self, name: str) -> str | None:
+        key = await super().provider_key(name)
+        self._withdrawn = None
+        return key
 
     async def save(self, value: object) -> None:
         await self._require_open()
@@ -80,11 +100,9 @@ class Holder:
         self._is_unconfirmed |= self.db.in_transaction()
 
     async def step(
-        self, name: str, call: Callable[[str], object], writes: Callable[[Any], object] | None
+        self, name: str, call: Function, writes: Function | None, convert: Function | None
     ) -> Any:
-        require_text(name=name)
-        if not name:
-            raise InvalidInput("A step's name must not be empty.")
+        require_name(name)
         self._require_no_step()
         self._require_no_doubt()
         self._running_step = name
@@ -97,7 +115,7 @@ class Holder:
                     " Give each step a name of its own."
                 )
             if name not in self.progress.steps:
-                await self._take_step(name, call, writes)
+                await self._take_step(name, call, writes, convert)
         finally:
             self._running_step = None
         self._steps_taken.add(name)
@@ -109,6 +127,7 @@ class Holder:
         self._require_no_doubt()
         for failure in self._step_failures.values():
             raise failure
+        await self.watch.require_intact()
         call = self._finish_call(result)
         try:
             await self._record(call)
@@ -120,6 +139,7 @@ class Holder:
 
     async def end(self, result: object = None) -> None:
         """The application's code has returned. Finish the key if it has not."""
+        self.watch.stop()
         await self._commit_own_finish()
         if self._finish_failure:
             raise self._finish_failure
@@ -128,6 +148,7 @@ class Holder:
 
     async def release(self) -> None:
         """Raises nothing: the cause of the release matters more, and the lease ends by itself."""
+        self.watch.stop()
         try:
             await self.db.discard()
             if not (self.is_new and self.claim.token):
@@ -144,11 +165,12 @@ class Holder:
 
     async def close(self) -> None:
         """After a cancellation the key is not released, since its call may still be under way."""
-        self._may_renew = False
+        self.watch.stop()
         try:
             await self.db.discard()
             await self.db.let_go()
         finally:
+            self.is_finished = True
             await self._renewal.stop()
 
     async def call(self, function: Callable[..., object], *args: object) -> Any:
@@ -169,31 +191,29 @@ class Holder:
         self.result = as_stored(self.result if result is None else result)
         return calls.finish(self.key, self.scope, to_json(self.result), token=self.claim.token)
 
-    def on_error(self, error: BaseException) -> None:
-        """A job stores no answer that could hide an error."""
-
-    def on_stray_write(self, sql: str, where: str, cure: str) -> None:
-        """A job may write where it likes."""
-
     async def _take_step(
-        self, name: str, call: Callable[[str], object], writes: Callable[[Any], object] | None
+        self, name: str, call: Function, writes: Function | None, convert: Function | None
     ) -> None:
         with self._noting_failure(name):
             if self._renewal.lost:
                 raise self._renewal.lost
+            if len(self.progress.steps) >= MAX_STEPS:
+                raise InvalidInput(f"A lease can have at most {MAX_STEPS} steps.")
             await self.db.require_no_transaction()
             await self.db.let_go()
-        self._start_renewal()
-        self._withdrawn = None
-        result = await self.call(call, step_key(self.scope, self.key, name))
+            # A request without a key has a random one, so its steps still get keys of their own.
+            key = await self.provider_key(name) or step_key(self.scope, self.key, name)
+        result = await self.call(call, key)
 
         with self._noting_failure(name), _naming_step(name):
+            result = await self.call(convert, result) if convert else result
             progress = self.progress.with_step(name, json.dumps(result, allow_nan=False))
         async with self._step_transaction(name):
             # First, so that an owner that was taken over writes nothing.
             with self._noting_failure(name), _naming_step(name):
                 await self._record(self._checkpoint(progress))
             if writes:
+                await self.db.mark()
                 await self.call(writes, json.loads(progress.steps[name]))
                 # After an error that the writes have caught, COMMIT would roll back in silence.
                 await self.db.record(calls.NOTHING)
@@ -238,6 +258,8 @@ class Holder:
 
     async def _commit_own_finish(self) -> None:
         """Commit the finish that the application has called, if any, and learn if it stands."""
+        if self.is_finished and await self.db.has_failed() and not await self.db.keep_for_decline():
+            await self.db.discard()
         if self.is_finished and await self.db.may_have_lost_finish():
             await self._confirm()
         if self.is_finished:
@@ -257,7 +279,7 @@ class Holder:
         if status != "absent" and attempt != self.claim.attempt:
             self.is_finished = False
             raise LeaseLost(f"Another attempt has taken over the key {self.key!r}.")
-        if status in ("in_progress", "abandoned"):
+        if status in ("in_progress", "abandoned", "interrupted"):
             self.progress = Progress.read(checkpoint)
             if self.is_finished:
                 self.is_finished, self.result = False, None
@@ -289,26 +311,13 @@ class Holder:
 
     async def _record(self, call: Call) -> None:
         # A request that needs no key and has none has no token, and stores nothing.
-        await self.db.record(
-            calls.as_role(call, self.claim.role) if self.claim.token else calls.NOTHING
-        )
-
-    def _start_renewal(self) -> None:
-        if self._may_renew and self.claim.token:
-            self._renewal.start(self.db.is_async)
+        await self.db.record(call if self.claim.token else calls.NOTHING)
 
     async def _renew(self) -> None:
         # A finish cannot write a row that has changed since its transaction's snapshot.
         has_snapshot = not self.claim.isolation.startswith("read ") and self.db.in_transaction()
         if not (self._row_is_locked or self.is_finished or has_snapshot):
-            # Waiting for the owner's own transaction would keep a second connection from the pool.
-            impatient = not self.db.renews_on_own_connection
-            await self.db.renew(calls.as_role(self._checkpoint(None), self.claim.role, impatient))
-
-
-def is_violation(error: BaseException) -> bool:
-    """A broken constraint is the application's own error, which it may answer as it likes."""
-    return (sqlstate(error) or "").startswith("23")
+            await super()._renew()
 
 
 @contextmanager
@@ -316,4 +325,7 @@ def _naming_step(name: str) -> Iterator[None]:
     try:
         yield
     except (InvalidInput, TypeError, ValueError, RecursionError) as error:
-        raise InvalidInput(f"The result of the step {name!r} cannot be stored: {error}") from error
+        raise InvalidInput(
+            f"The result of the step {name!r} cannot be stored: {error}. Return a JSON value, or"
+            " give the step a function to_json that makes one."
+        ) from error

@@ -9,6 +9,7 @@ from .._coroutines import run_now
 from .._sql.errors import TransactionError
 from .holder import Holder
 from .progress import as_stored, from_json
+from .tenure import offering
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ class LeaseState:
         self.key: str = holder.key
         self.scope: str = holder.scope
         self.request: Any = holder.request
-        """A job's `request`, or a route's StoredRequest. `complete_abandoned` has it too."""
+        """A job's `request`, or a route's request. `complete_abandoned` has it too."""
         self._checkpoint: tuple[str | None, Any] = None, None
 
     @property
@@ -65,15 +66,17 @@ class Lease(LeaseState):
         name: str,
         call: Callable[[str], object],
         writes: Callable[[Any], object] | None = None,
+        *,
+        to_json: Callable[[Any], object] | None = None,
     ) -> Any:
         """Make an outside call, unless an earlier attempt has saved its result, and return that.
 
-        `call` gets the key to pass on, and returns a JSON value. `writes` gets that value, and runs
-        in the transaction that saves it.
+        `call` gets the key to pass on, and returns a JSON value, or anything of which `to_json`
+        makes one. `writes` gets that value, and runs in the transaction that saves it.
 
             charge = lease.step("charge", lambda key: provider.charge(card, idempotency_key=key))
         """
-        return run_now(self._holder.step(name, call, writes))
+        return run_now(self._holder.step(name, call, writes, to_json))
 
     def save(self, progress: object = None) -> None:
         """Renew the lease, and store a JSON value as the checkpoint unless it is None."""
@@ -96,9 +99,11 @@ class AsyncLease(LeaseState):
         name: str,
         call: Callable[[str], object],
         writes: Callable[[Any], object] | None = None,
+        *,
+        to_json: Callable[[Any], object] | None = None,
     ) -> Any:
-        """Like `Lease.step`. Both functions may be async."""
-        return await self._holder.step(name, call, writes)
+        """Like `Lease.step`. The functions may be async."""
+        return await self._holder.step(name, call, writes, to_json)
 
     async def save(self, progress: object = None) -> None:
         """Like `Lease.save`."""
@@ -121,7 +126,7 @@ def lend(holder: Holder) -> Iterator[Any]:
     outer = _current.get()
     _current.set(lease)
     try:
-        with holder.db.observed(holder):
+        with holder.watch.watching(), offering(holder):
             yield lease
     finally:
         _current.set(outer)

@@ -26,7 +26,7 @@ class Renewal:
         self.lost: LeaseLost | None = None
 
     def start(self, is_async: bool) -> None:
-        if self._thread or self._task or time.monotonic() >= self._deadline:
+        if time.monotonic() >= self._deadline:
             return
         if is_async:
             self._start_task(asyncio.Event())

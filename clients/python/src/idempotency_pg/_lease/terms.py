@@ -8,6 +8,7 @@ from .._sql.calls import require_durations
 from .._sql.errors import InvalidInput
 
 DEFAULT_RENEW_FOR = timedelta(minutes=10)
+DEFAULT_PROVIDER_TTL = timedelta(days=60)
 
 
 def require_text(**texts: object) -> None:
@@ -19,18 +20,26 @@ def require_text(**texts: object) -> None:
             raise InvalidInput(f"{name} must not contain NUL or half of a surrogate pair.")
 
 
+def require_name(name: str) -> None:
+    require_text(name=name)
+    if not name:
+        raise InvalidInput("A step's name must not be empty.")
+
+
 @dataclass(frozen=True)
 class Terms:
     lease: timedelta
     kind: str | None = None
     renew_for: timedelta | None = None
+    provider_ttl: timedelta = DEFAULT_PROVIDER_TTL
 
     def __post_init__(self) -> None:
-        if self.lease is None:
-            raise TypeError("lease must be a datetime.timedelta, not None.")
-        require_durations(lease=self.lease, renew_for=self.renew_for)
-        if self.lease <= timedelta(0):
-            raise InvalidInput("lease must be positive.")
+        require_durations(renew_for=self.renew_for)
+        for name, duration in ("lease", self.lease), ("provider_ttl", self.provider_ttl):
+            if not isinstance(duration, timedelta):
+                raise TypeError(f"{name} must be a datetime.timedelta, not {duration!r}.")
+            if duration <= timedelta(0):
+                raise InvalidInput(f"{name} must be positive.")
         if self.renew_for is not None and self.renew_for < timedelta(0):
             raise InvalidInput("renew_for must not be negative.")
         if self.kind is not None:

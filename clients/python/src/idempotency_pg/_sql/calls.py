@@ -1,4 +1,4 @@
-"""The calls of the SQL functions, and their errors, in a form that suits every driver.
+"""The calls of the SQL functions, in a form that suits every driver.
 
 Every argument is given, by position. The statements are often not prepared, and filling in defaults
 is a good part of planning one. JSON travels as text, whatever adapters the connection has, and each
@@ -6,12 +6,11 @@ parameter has a cast, because the drivers disagree about who chooses its type.
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from .errors import IdempotencyError, InvalidInput, KeyReused, LeaseLost, sqlstate
+from .short_way import fingerprint
 
 Row = tuple[Any, ...]
 
@@ -51,13 +50,11 @@ class Claim(NamedTuple):
     attempt: int = 1
     token: str = ""
     checkpoint: str | None = None
-    role: str = "none"
-    """The setting `role` at the time of the claim."""
     isolation: str = "read committed"
 
     @staticmethod
     def of(row: Row) -> "Claim":
-        claim = Claim(*row)
+        claim = Claim(*row[: len(Claim._fields)])
         body = claim.response_body  # psycopg2 gives a memoryview.
         return claim if body is None else claim._replace(response_body=bytes(body))
 
@@ -66,11 +63,18 @@ class Claim(NamedTuple):
 REPLAY_COLUMNS = "outcome, response::text, response_status, response_body"
 
 CLAIM_COLUMNS = (
-    f"{REPLAY_COLUMNS}, attempt, token::text, checkpoint::text, pg_catalog.current_setting('role'),"
+    f"{REPLAY_COLUMNS}, attempt, token::text, checkpoint::text,"
     " pg_catalog.current_setting('transaction_isolation')"
 )
 
 NOTHING = Call("SELECT NULL")
+
+# Whether the transaction has written, and whether it keeps one snapshot to its end.
+WRITTEN = Call(
+    "SELECT pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL,"
+    " pg_catalog.current_setting('transaction_isolation') NOT IN ('read committed',"
+    " 'read uncommitted')"
+)
 
 
 def require_durations(**durations: object) -> None:
@@ -79,22 +83,51 @@ def require_durations(**durations: object) -> None:
             raise TypeError(f"{name} must be a datetime.timedelta, not {value!r}.")
 
 
-def begin(
-    key: str,
-    scope: str,
-    request: str | None,
-    *,
-    ttl: timedelta | None,
-    wait: timedelta | None,
-    lease: timedelta | None = None,
-    request_body: bytes | None = None,
-) -> Call:
-    columns = REPLAY_COLUMNS if lease is None else CLAIM_COLUMNS
-    return Call(
-        f"SELECT {columns} FROM idem_begin($1::text, $2::text::jsonb, $3::text, $4::interval,"
-        " $5::interval, $6::interval, $7::bytea, NULL)",
-        (key, request, scope, ttl, wait, lease, request_body),
-    )
+class Begin(NamedTuple):
+    """The arguments of idem_begin."""
+
+    key: str
+    scope: str
+    request: str | None
+    request_body: bytes | None
+    ttl: timedelta | None
+    wait: timedelta | None
+    lease: timedelta | None = None
+    may_go_short: bool = False
+    is_durable: bool = True
+    """False spares the wait for the disk, for a lease whose loss would only fail its spend."""
+
+    def call(self) -> Call:
+        return Call(
+            f"SELECT {self._columns()} FROM idem_begin($1::text, $2::text::jsonb, $3::text,"
+            " $4::interval, $5::interval, $6::interval, $7::bytea, NULL)",
+            (
+                self.key,
+                self.request,
+                self.scope,
+                self.ttl,
+                self.wait,
+                self.lease,
+                self.request_body,
+            ),
+            short=self._short_call if self.may_go_short else None,
+        )
+
+    def _short_call(self) -> Call | None:
+        digest = fingerprint(self.request, self.request_body or b"")
+        if digest is None:
+            return None  # The database must judge this request.
+        name, lease = ("short_lease", ", $6::interval") if self.lease else ("short_begin", "")
+        return Call(
+            f"SELECT {self._columns()} FROM idempotency.{name}(current_user, $1::text, $2::bytea,"
+            f" $3::text, $4::interval, $5::interval{lease})",
+            (self.key, digest, self.scope, self.ttl, self.wait, *filter(None, [self.lease])),
+        )
+
+    def _columns(self) -> str:
+        columns = CLAIM_COLUMNS if self.lease else REPLAY_COLUMNS
+        lazily = ", pg_catalog.set_config('synchronous_commit', 'off', true)"
+        return columns if self.is_durable else columns + lazily
 
 
 def finish(
@@ -122,22 +155,27 @@ def checkpoint(key: str, scope: str, progress: str | None, lease: timedelta, tok
     )
 
 
-def as_role(call: Call, role: str, impatient: bool = False) -> Call:
-    """Run a call as the role that took the lease, since SET LOCAL ROLE may have come after it.
-
-    The application's role is put back for deferred triggers. Each OFFSET keeps the order. An
-    impatient call fails with 55P03 instead of waiting for a lock, and needs its own transaction.
-    """
-    function = call.text[call.text.index(" idem_") :]
-    timeout = ", pg_catalog.set_config('lock_timeout', '100ms', true)" if impatient else ""
+def spend(key: str, scope: str, token: str, force: bool = False) -> Call:
     return Call(
-        "SELECT pg_catalog.set_config('role', role, true) FROM"
-        f" (SELECT role,{function} FROM"
-        f" (SELECT role, pg_catalog.set_config('role', ${len(call.values) + 1}::text, true) FROM"
-        f" (SELECT pg_catalog.current_setting('role') AS role{timeout} OFFSET 0) AS before"
-        " OFFSET 0) AS changed OFFSET 0) AS called",
-        (*call.values, role),
+        f"SELECT idem_spend($1::text, $2::text, $3::text::uuid, {force})", (key, scope, token)
     )
+
+
+def forget(key: str, scope: str, token: str) -> Call:
+    return Call("SELECT idem_forget($1::text, $2::text, $3::text::uuid)", (key, scope, token))
+
+
+def extend(key: str, scope: str, ttl: timedelta, token: str) -> Call:
+    return Call(
+        "SELECT idem_extend($1::text, $2::interval, $3::text, $4::text::uuid) IS NULL",
+        (key, ttl, scope, token),
+    )
+
+
+def impatient(call: Call, limit: str) -> Call:
+    """Make a call that has a transaction to itself fail with 55P03 after waiting for a lock."""
+    setting = f"SELECT pg_catalog.set_config('lock_timeout', '{limit}', true) OFFSET 0"
+    return call._replace(text=f"{call.text} FROM ({setting}) AS setting")
 
 
 def release(key: str, scope: str, token: str) -> Call:
@@ -158,13 +196,20 @@ def standing(key: str, scope: str) -> Call:
     )
 
 
-def abandoned(pattern: str, limit: int) -> Call:
+def abandoned(pattern: str, limit: int, max_age: timedelta) -> Call:
+    """Lists the keys that are young enough to complete, and those that are overdue."""
     # The test of expires_at lets the server use an index.
+    listed = (
+        "(SELECT pg_catalog.json_agg(ARRAY[scope, key])::text FROM (SELECT scope, key FROM found"
+        " WHERE {} ORDER BY lease_expires_at{}) AS oldest)"
+    )
     return Call(
-        "SELECT pg_catalog.json_agg(ARRAY[scope, key])::text FROM (SELECT scope, key FROM"
-        " idempotency.keys WHERE expires_at IS NULL AND status = 'abandoned' AND checkpoint @>"
-        " $1::text::jsonb ORDER BY lease_expires_at LIMIT $2::bigint) AS oldest",
-        (pattern, limit),
+        "WITH found AS (SELECT scope, key, lease_expires_at, created_at < pg_catalog.now() -"
+        " $1::interval AS is_overdue FROM idempotency.keys WHERE expires_at IS NULL AND status ="
+        " 'abandoned' AND checkpoint @> $2::text::jsonb) SELECT"
+        f" {listed.format('NOT is_overdue', ' LIMIT $3::bigint')},"
+        f" {listed.format('is_overdue', '')}",
+        (max_age, pattern, limit),
     )
 
 
@@ -175,81 +220,28 @@ def recover(key: str, scope: str, lease: timedelta) -> Call:
     )
 
 
+class Facts(NamedTuple):
+    """What a process remembers of a database."""
+
+    schema: str | None
+    has_short_way: bool
+    identity: str
+    """Is the same for two connections only if they lead to the same database."""
+
+
 # Only the owner of the view is trusted, since any role may have a function of this name.
-FIND_SCHEMA = Call("""
+FACTS = Call("""
     SELECT (SELECT p.pronamespace::pg_catalog.regnamespace::text
             FROM pg_catalog.pg_proc AS p
             JOIN pg_catalog.pg_class AS c ON c.relowner = p.proowner
             JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace
             WHERE p.proname = 'idem_begin' AND n.nspname = 'idempotency' AND c.relname = 'keys'
-            ORDER BY p.oid LIMIT 1)""")
-
-schemas: dict[Hashable, str | None] = {}
-"""What FIND_SCHEMA gave for each database."""
-
-_HAS_SHORT_WAY = Call("""
-    SELECT EXISTS (SELECT FROM pg_catalog.pg_proc AS p
+            ORDER BY p.oid LIMIT 1),
+           EXISTS (SELECT FROM pg_catalog.pg_proc AS p
                    JOIN pg_catalog.pg_namespace AS n ON n.oid = p.pronamespace
-                   WHERE p.proname = 'short_begin' AND n.nspname = 'idempotency'
+                   WHERE p.proname = 'short_lease' AND n.nspname = 'idempotency'
                      AND pg_catalog.has_schema_privilege(n.oid, 'USAGE'))
-       AND pg_catalog.getdatabaseencoding() = 'UTF8'
-       AND pg_catalog.current_setting('citus.version', true) IS NULL""")
-
-_short_ways: dict[Hashable, bool] = {}
-
-
-def qualified(call: Call, database: Hashable, fetch: Callable[[Call], Row]) -> Call:
-    """Make a call independent of the search_path. `fetch` is used once for each `database`."""
-    schema = schemas.get(database)
-    if schema is None:
-        [schema] = fetch(FIND_SCHEMA)
-        schemas[database] = schema
-    if call.short and schema:
-        has_short_way = _short_ways.get(database)
-        if has_short_way is None:
-            has_short_way = _short_ways[database] = fetch(_HAS_SHORT_WAY)[0]
-        if has_short_way and (short := call.short()):
-            return short
-    return call._replace(schema=schema)
-
-
-@contextmanager
-def typed_errors() -> Iterator[None]:
-    """Goes around one of the calls above, and never around the application's statements."""
-    try:
-        yield
-    except IdempotencyError:
-        raise
-    except Exception as error:
-        code = sqlstate(error)
-        if code == "ID001":
-            raise KeyReused(_message(error)) from error
-        if code == "ID003":
-            raise LeaseLost(_message(error)) from error
-        if code in ("42883", "3F000"):
-            schemas.clear()  # The functions may have been installed again, elsewhere.
-            _short_ways.clear()
-            raise IdempotencyError(
-                "The database has no idem_ functions. In Django, add"
-                ' "idempotency_pg.django" to INSTALLED_APPS and migrate. Elsewhere, call'
-                " idempotency_pg.install() once."
-            ) from error
-        raise
-
-
-@contextmanager
-def job_errors() -> Iterator[None]:
-    """Like `typed_errors`, and tells a queue which failures no retry can cure."""
-    try:
-        with typed_errors():
-            yield
-    except Exception as error:
-        code = sqlstate(error) or ""
-        if code.startswith("22") or code == "54000" or isinstance(error, UnicodeEncodeError):
-            raise InvalidInput(_message(error)) from error
-        raise
-
-
-def _message(error: BaseException) -> str:
-    """SQLAlchemy's own message would quote the parameters: the request and the token."""
-    return str(getattr(error, "orig", error))
+           AND pg_catalog.getdatabaseencoding() = 'UTF8'
+           AND pg_catalog.current_setting('citus.version', true) IS NULL,
+           pg_catalog.concat(EXTRACT(epoch FROM pg_catalog.pg_postmaster_start_time()), ' ',
+                             pg_catalog.current_database())""")

@@ -22,8 +22,6 @@ _ESCAPE_OR_END = re.compile(
     r"\\.|''|'[ \t\f\v]*(?:--[^\n\r]*)?[\n\r](?:\s|--[^\n\r]*[\n\r])*'|(?P<end>')", re.DOTALL
 )
 
-_WRITES = {"INSERT", "UPDATE", "DELETE", "MERGE"}
-
 
 def ends_transaction(sql: str) -> bool:
     """Whether any statement of the text commits, rolls back or prepares the transaction."""
@@ -37,28 +35,17 @@ def ends_transaction(sql: str) -> bool:
     return False
 
 
-def find_write(sql: str) -> str | None:
-    """Return the command and the table of the text's first write, without any of its values."""
-    for statement in _statements(sql):
-        words = [word.upper() for word in statement]
-        if words[0] in (*_WRITES, "TRUNCATE", "CALL") or (words[0] == "COPY" and _copies_in(words)):
-            return _name(statement)
-        if words[0] == "WITH":
-            for index, word in enumerate(words):
-                if word in _WRITES and words[index - 1] in ("(", ")"):
-                    return _name(statement[index:])
-    return None
+def command(sql: str) -> str | None:
+    """Return the first word in capitals, or None if the text has several statements."""
+    if ";" in sql and len(list(islice(_statements(sql), 2))) > 1:
+        return None
+    return next((token.upper() for token in _tokens(sql) if token not in ("(", ";")), "")
 
 
-def _copies_in(words: list[str]) -> bool:
-    return "FROM" in words and words[1] != "("
-
-
-def _name(words: list[str]) -> str:
-    length = 3 if words[1:] and words[1].upper() in ("INTO", "FROM", "TABLE", "ONLY") else 2
-    while words[length : length + 1] == ["."]:
-        length += 2
-    return " ".join(words[:length]).replace(" . ", ".")
+def releases_advisory_lock(sql: str) -> bool:
+    return "pg_advisory_unlock" in sql.lower() and any(
+        token.lower().strip('"').startswith("pg_advisory_unlock") for token in _tokens(sql)
+    )
 
 
 def _statements(sql: str) -> Iterator[list[str]]:

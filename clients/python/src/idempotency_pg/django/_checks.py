@@ -48,7 +48,7 @@ def _check_atomic_requests(route: Route) -> Iterator[checks.Warning]:
     database = settings.DATABASES.get(route.using, {})
     # A level that the database's settings give to every transaction may be enough.
     has_level = "isolation_level" in database.get("OPTIONS", {})
-    needs_level = not (has_level or route.options.allows_isolation("read committed"))
+    needs_level = not (has_level or route.options.isolation in (None, "read committed"))
     if database.get("ATOMIC_REQUESTS") and (route.options.lease or needs_level):
         option = "lease" if route.options.lease else "isolation"
         yield checks.Warning(

@@ -1,34 +1,31 @@
 """Jobs on Django's connection."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from .._coroutines import run_now
-from .._jobs import abandoned
+from .._db.django.database import DjangoDatabase
+from .._jobs import abandoned, blocks
 from .._jobs import lookup as _lookup
-from .._jobs import run as _jobs
-from .._jobs.abandoned import Completion
+from .._jobs.abandoned import Completion, CompletionOptions
 from .._jobs.blocks import Block
 from .._jobs.lookup import KeyState
-from .._jobs.run import Attempt, Job, Key
+from .._jobs.run import Attempt, Key, LeasedOptions, OnceOptions
 from .._lease.lease import Lease
-from .._lease.terms import Terms
-from ._job_database import JobDatabase
-from ._leased import as_answer
+from ._response import as_answer
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def once(
-    key: Key,
-    *,
-    scope: Key,
-    request: object = None,
-    ttl: timedelta | None = None,
-    wait: timedelta | None = None,
-    using: str = "default",
+    key: Key, *, scope: Key, using: str = "default", **options: Unpack[OnceOptions]
 ) -> Block[Attempt]:
     """Like `idempotency_pg.once`, as an atomic block on the database `using`."""
-    job = Job(key, scope, request, ttl, wait)
-    return Block(job, lambda job: _jobs.once(JobDatabase(using), job))
+    return Block(*blocks.once(lambda: DjangoDatabase(using), key, scope, options))
 
 
 def leased(
@@ -36,23 +33,16 @@ def leased(
     *,
     scope: Key,
     lease: timedelta,
-    request: object = None,
-    ttl: timedelta | None = None,
-    wait: timedelta | None = None,
-    kind: str | None = None,
-    renew_for: timedelta | None = None,
     using: str = "default",
+    **options: Unpack[LeasedOptions],
 ) -> Block[Lease]:
     """Like `idempotency_pg.leased`. It refuses to run in any atomic block but a TestCase's."""
-    return Block(
-        Job(key, scope, request, ttl, wait),
-        lambda job: _jobs.leased(JobDatabase(using), job, Terms(lease, kind, renew_for)),
-    )
+    return Block(*blocks.leased(lambda: DjangoDatabase(using), key, scope, lease, options))
 
 
 def lookup(key: str, *, scope: str, using: str = "default") -> KeyState:
     """Like `idempotency_pg.lookup`."""
-    return run_now(_lookup.lookup(JobDatabase(using), key, scope))
+    return run_now(_lookup.lookup(DjangoDatabase(using), key, scope))
 
 
 def complete_abandoned(
@@ -60,10 +50,9 @@ def complete_abandoned(
     *,
     kind: str,
     lease: timedelta,
-    limit: int = 100,
-    renew_for: timedelta | None = None,
     using: str = "default",
+    **options: Unpack[CompletionOptions],
 ) -> Completion:
     """Like `idempotency_pg.complete_abandoned`. For a view's key, return an HttpResponse."""
-    db, terms = JobDatabase(using), Terms(lease, kind, renew_for)
-    return run_now(abandoned.complete_abandoned(db, function, terms, limit, as_answer))
+    db, work = DjangoDatabase(using), abandoned.complete_abandoned
+    return run_now(work(db, function, as_answer, kind=kind, lease=lease, **options))

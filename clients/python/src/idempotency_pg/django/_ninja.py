@@ -14,8 +14,9 @@ from typing import Any
 from django.http import HttpRequest, HttpResponseBase
 
 from .._http import openapi
-from ._request import read_arguments
-from ._route import UNGUARDED_METHODS, Route
+from .._http.options import SAFE_METHODS
+from ._request import read_stored
+from ._route import Route
 
 Function = Callable[..., Any]
 
@@ -53,14 +54,14 @@ def wrap_operation(run: Function, route: Route) -> Function:
 
     @wraps(run)
     def read_and_run(request: HttpRequest, **path: Any) -> HttpResponseBase:
-        if request.method not in UNGUARDED_METHODS:
+        if request.method not in SAFE_METHODS:
             refusal = route.refusing(partial(read, request))
             if refusal is not None:
                 return refusal
         return run(request, **path)
 
     def read(request: HttpRequest) -> None:
-        setattr(request, _CALL, (operation, read_arguments(request, route.options)))
+        setattr(request, _CALL, (operation, read_stored(request, route.options)))
 
     return read_and_run
 
@@ -72,7 +73,7 @@ def is_running(request: HttpRequest) -> bool:
 def respond(
     route: Route, request: HttpRequest, view: Callable[[], object], values: dict[str, Any]
 ) -> HttpResponseBase:
-    operation, arguments = vars(request).pop(_CALL)
+    operation, stored = vars(request).pop(_CALL)
 
     def render(result: object) -> HttpResponseBase:
         # The view sets its headers on this argument, if it has one.
@@ -81,16 +82,16 @@ def respond(
             blank = operation.api.create_temporal_response(request)
         return operation._result_to_response(request, result, blank)
 
-    return route.respond(request, view, render, arguments)
+    return route.respond(request, view, render, stored)
 
 
 def _document(operation: Any, route: Route) -> None:
     extra, parameter = operation.openapi_extra or {}, openapi.key_parameter(route.options)
     parameters = extra.get("parameters", [])
     # Ninja decorates each copy of an operation again.
-    if parameter in parameters or all(method in UNGUARDED_METHODS for method in operation.methods):
+    if parameter in parameters or all(method in SAFE_METHODS for method in operation.methods):
         return
-    responses = openapi.refusals(route.format_problem is not None)
+    responses = openapi.refusals(route.options.format_problem is not None)
     for status in responses.keys() & operation.response_models.keys():
         del responses[status]["description"]
     responses |= extra.get("responses", {})

@@ -1,6 +1,7 @@
 """Reading a request of Django's or of Django REST framework's."""
 
 import json
+from collections.abc import Callable
 from io import BytesIO
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +14,7 @@ from .._http.body import check_sent_size, decompress
 from .._http.multipart import Part
 from .._http.options import Options
 from .._http.problem import Problem, refusal
-from .._http.request import Arguments, Target, is_json, read_parsed_request, read_request
+from .._http.request import StoredRequest, Target, is_json, read_parsed_request, read_request
 from .._sql.errors import IdempotencyError
 
 
@@ -27,11 +28,18 @@ def key_header(request: Any, options: Options) -> list[str]:
     return [] if value is None else [value]
 
 
-def read_arguments(outer: Any, options: Options) -> Arguments | None:
-    """Also leaves the body for the view to read, decompressed and with JSON in plain UTF-8."""
+def read_scope(request: Any, get_scope: Callable[[Any], object]) -> object:
+    scope = get_scope(request)
+    # An anonymous user's name is empty. Only such a scope is worth the query for the user.
+    is_anonymous = scope == "" and getattr(getattr(request, "user", None), "is_anonymous", False)
+    return "AnonymousUser" if is_anonymous else scope
+
+
+def read_stored(outer: Any, options: Options, for_view: bool = True) -> StoredRequest | None:
+    """Leaves the body to be read again. `for_view` also decompresses it, and makes JSON UTF-8."""
     request, max_body = unwrap(outer), options.max_body
     coding = request.META.get("HTTP_CONTENT_ENCODING", "")
-    if not options.required and not key_header(request, options):
+    if not options.may_have_key(key_header(request, options)):
         # Nothing is compared, so only Django's limits apply, and it can stream a large upload.
         length = int(request.META.get("CONTENT_LENGTH") or 0)
         is_unmeasured = not length and "wsgi.input" not in request.META
@@ -39,13 +47,16 @@ def read_arguments(outer: Any, options: Options) -> Arguments | None:
             return None
         max_body = max(max_body, settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 0)
     try:
-        body = decompress(_read_body(request, coding, max_body), coding, max_body)
+        read = _read_body if for_view else _peek_body
+        body = decompress(read(request, coding, max_body), coding, max_body)
     except RequestDataTooBig as error:
         raise refusal("body-too-large", "The body is too large.") from error
     except RawPostDataException:
         return _read_parsed(outer)
 
-    arguments, body = read_request(_target(request), request.META.get("CONTENT_TYPE", ""), body)
+    stored, body = read_request(_target(request), request.META.get("CONTENT_TYPE", ""), body)
+    if not for_view:
+        return stored
     if body != getattr(request, "_body", None):
         # Django has no public way to replace a body.
         request._body, request._stream = body, BytesIO(body)
@@ -54,7 +65,7 @@ def read_arguments(outer: Any, options: Options) -> Arguments | None:
             vars(request).pop(parsed, None)
     if request.encoding and is_json(request.content_type):
         request.encoding = "utf-8"
-    return arguments
+    return stored
 
 
 def _read_body(request: HttpRequest, coding: str, max_body: int) -> bytes:
@@ -70,6 +81,20 @@ def _read_body(request: HttpRequest, coding: str, max_body: int) -> bytes:
         stream = request.META["wsgi.input"]
     elif request._read_started:
         return bytes(request.body)
+    return _read_stream(stream, coding, max_body)
+
+
+def _peek_body(request: HttpRequest, coding: str, max_body: int) -> bytes:
+    """`request.body` would refuse an upload that Django's own parser accepts."""
+    check_sent_size(int(request.META.get("CONTENT_LENGTH") or 0), coding, max_body)
+    if request._read_started:
+        return bytes(request.body)
+    body = _read_stream(request, coding, max_body)
+    request._stream, request._read_started = BytesIO(body), False
+    return body
+
+
+def _read_stream(stream: Any, coding: str, max_body: int) -> bytes:
     body = bytearray()
     while chunk := stream.read(65536):
         body += chunk
@@ -77,7 +102,7 @@ def _read_body(request: HttpRequest, coding: str, max_body: int) -> bytes:
     return bytes(body)
 
 
-def _read_parsed(outer: Any) -> Arguments:
+def _read_parsed(outer: Any) -> StoredRequest:
     """Compare what the view will see, since the body's bytes are gone.
 
     The CSRF check parses the body before the view, and so may a permission class.

@@ -17,13 +17,21 @@ def to_answer(response: HttpResponseBase) -> Answer:
     if hasattr(response, "render"):
         response.render()
     body = _buffer(response) if response.streaming else response.content
-    cookies = [("set-cookie", cookie.OutputString()) for cookie in response.cookies.values()]
-    answer = Answer.of(response.status_code, [*response.items(), *cookies], body)
+    answer = Answer.of(response.status_code, headers_of(response), body)
     if response.streaming:
         response.streaming_content = [answer.body]
     else:
         response.content = answer.body
     return answer
+
+
+async def as_answer(response: HttpResponseBase) -> Answer:
+    return to_answer(response)
+
+
+def headers_of(response: HttpResponseBase) -> list[tuple[str, str]]:
+    cookies = [("set-cookie", cookie.OutputString()) for cookie in response.cookies.values()]
+    return [*response.items(), *cookies]
 
 
 def _buffer(response: HttpResponseBase) -> bytes:

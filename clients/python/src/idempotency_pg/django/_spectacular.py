@@ -7,7 +7,8 @@ from typing import Any
 from drf_spectacular.extensions import OpenApiViewExtension
 
 from .._http import openapi
-from ._route import UNGUARDED_METHODS, Route
+from .._http.options import SAFE_METHODS
+from ._route import Route
 from ._urls import route_of
 
 
@@ -36,7 +37,7 @@ def _documented(method: Any, route: Route, view: Any) -> Any:
     class Schema(base if isinstance(base, type) else type(base)):  # type: ignore[misc]
         def get_operation(self, *args: Any, **kwargs: Any) -> Any:
             operation = super().get_operation(*args, **kwargs)
-            if operation and self.method not in UNGUARDED_METHODS:
+            if operation and self.method not in SAFE_METHODS:
                 _add_guard(operation, route)
             return operation
 
@@ -49,7 +50,7 @@ def _add_guard(operation: dict[str, Any], route: Route) -> None:
     parameters = operation.setdefault("parameters", [])
     if all(own.get("name", "").lower() != route.options.header.lower() for own in parameters):
         parameters.append(openapi.key_parameter(route.options))
-    for status, refusal in openapi.refusals(route.format_problem is not None).items():
+    for status, refusal in openapi.refusals(route.options.format_problem is not None).items():
         response = operation.setdefault("responses", {}).setdefault(str(status), refusal)
         if "content" in refusal:
             response["content"] = refusal["content"] | response.get("content", {})

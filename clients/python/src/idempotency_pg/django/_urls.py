@@ -3,6 +3,8 @@
 import inspect
 from typing import Any
 
+from django.urls import Resolver404, resolve
+
 from ._route import ROUTE, Route
 
 
@@ -22,3 +24,19 @@ def routes_in(callback: Any) -> list[Route]:
     methods = inspect.getmembers(view_class, inspect.isfunction) if view_class else []
     views = [callback, *(method for _, method in methods)]
     return list(dict.fromkeys(filter(None, map(route_of, views))))
+
+
+def view_of(request: Any) -> Any:
+    """For a middleware, which runs before Django has resolved the request's path."""
+    try:
+        return resolve(request.path_info, getattr(request, "urlconf", None)).func
+    except Resolver404:
+        return None
+
+
+def has_own_guard(request: Any) -> bool:
+    """A guard that this cannot find, as in Ninja, takes the key from the middleware later."""
+    callback, method = view_of(request), request.method.lower()
+    view_class = getattr(callback, "cls", None) or getattr(callback, "view_class", None)
+    name = (getattr(callback, "actions", None) or {}).get(method, method)
+    return bool(route_of(callback) or route_of(getattr(view_class, name, None)))

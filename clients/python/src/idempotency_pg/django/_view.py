@@ -1,27 +1,23 @@
 """The decorator."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from datetime import timedelta
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from weakref import WeakSet
 
 from asgiref.sync import iscoroutinefunction
 from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponseBase
 
-from .._http.options import (
-    DEFAULT_HEADER,
-    DEFAULT_MAX_BODY,
-    Isolation,
-    Options,
-    OtherConnections,
-    Outcome,
-)
-from .._http.problem import Problem
+from .._http.options import SAFE_METHODS, Options, RouteOptions
 from . import _ninja
 from ._request import unwrap
-from ._route import ROUTE, UNGUARDED_METHODS, Route
+from ._route import ROUTE, Route
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -35,22 +31,7 @@ _OUTSIDE_DRF = (
 
 
 def idempotent(
-    *,
-    scope: Callable[[Any], str],
-    ttl: timedelta | None = None,
-    wait: timedelta | None = None,
-    required: bool = True,
-    header: str = DEFAULT_HEADER,
-    max_body: int = DEFAULT_MAX_BODY,
-    format_problem: Callable[[Problem], HttpResponseBase] | None = None,
-    using: str = "default",
-    isolation: Isolation | None = None,
-    on_outcome: Callable[[Outcome], object] | None = None,
-    other_connections: OtherConnections = "warn",
-    lease: timedelta | None = None,
-    kind: str | None = None,
-    renew_for: timedelta | None = None,
-    documentation_url: str | None = None,
+    *, scope: Callable[[Any], object], using: str = "default", **options: Unpack[RouteOptions]
 ) -> Callable[[View], View]:
     """Make a view, or a method of one, do its work once for each Idempotency-Key.
 
@@ -60,27 +41,14 @@ def idempotent(
     With `lease`, the view runs in no transaction, and calls outside services through
     `current_lease().step`. `kind` and `renew_for` are as in `leased`.
     """
-    options = Options(
-        ttl,
-        wait,
-        required,
-        header,
-        max_body,
-        isolation=isolation,
-        on_outcome=on_outcome,
-        other_connections=other_connections,
-        lease=lease,
-        kind=kind,
-        renew_for=renew_for,
-        documentation_url=documentation_url,
-    )
-    # method_decorator decorates anew for each request, and a route is to warn only once.
+    checked = Options.of_route(options)
+    # method_decorator decorates anew for each request.
     known: dict[str, Route] = {}
 
     def route_for(view: Callable[..., Any]) -> Route:
         name = f"{view.__module__}.{getattr(view, '__qualname__', type(view).__qualname__)}"
         if name not in known:
-            known[name] = Route(name, scope, options, format_problem, using)
+            known[name] = Route(name, scope, checked, using)
             routes.add(known[name])
         return known[name]
 
@@ -111,7 +79,7 @@ def _guard(view: Callable[..., Any], route: Route) -> Callable[..., Any]:
     @wraps(view)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         request, call_view = _find_request(args), partial(view, *args, **kwargs)
-        if request.method in UNGUARDED_METHODS:
+        if request.method in SAFE_METHODS:
             return call_view()
         if _ninja.is_running(request):
             return route.refusing(partial(_ninja.respond, route, request, call_view, kwargs))

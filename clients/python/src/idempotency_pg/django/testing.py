@@ -2,7 +2,7 @@
 
 from django.db import connections
 
-from .._db.django import forget_keys_if_installed
+from ._setup import forget_keys_if_installed
 
 __all__ = ["ForgetKeysMixin"]
 

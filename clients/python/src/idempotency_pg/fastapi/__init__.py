@@ -1,8 +1,18 @@
-"""The guard for FastAPI routes that use a SQLAlchemy session."""
+"""The middleware and the guard for FastAPI applications that use SQLAlchemy."""
 
+from .._jobs.sqlalchemy import completer
 from .._lease.lease import current_lease
 from ._decorator import idempotent
-from ._leased import complete_abandoned
+from ._middleware import IdempotencyMiddleware
+from ._response import as_answer
 from ._route import IdempotentRoute
 
-__all__ = ["IdempotentRoute", "complete_abandoned", "current_lease", "idempotent"]
+__all__ = [
+    "IdempotencyMiddleware",
+    "IdempotentRoute",
+    "complete_abandoned",
+    "current_lease",
+    "idempotent",
+]
+
+complete_abandoned = completer(as_answer)

@@ -5,28 +5,30 @@ and the scope, once FastAPI has run the dependencies.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 from fastapi import Request, Response
 from sqlalchemy.orm import Session
-from sqlalchemy.util import greenlet_spawn
 
-from .._db.sqlalchemy import as_current
-from .._db.sqlalchemy.leased import LeasedView
-from .._db.sqlalchemy.view import GuardedView
-from .._db.strays import Strays
+from .._coroutines import run_now
+from .._db.sqlalchemy.database import SessionDatabase
+from .._db.sqlalchemy.sessions import request_isolation
 from .._http.answer import Answer
 from .._http.key import read_key
+from .._http.leased import runner_for
 from .._http.options import Options
-from .._http.problem import Problem
-from .._http.request import Arguments
+from .._http.request import StoredRequest
+from .._http.runner import Keyed
+from .._lease.spender import spender_above
 from .._sql.errors import TransactionError
-from ._leased import as_answer
+from ._request import ask, read_stored
+from ._response import as_answer
+from ._threads import run
 
 T = TypeVar("T")
 
@@ -36,10 +38,11 @@ SETTINGS = "_idempotency_pg"
 
 @dataclass(frozen=True)
 class Settings:
+    name: str
     options: Options
-    format_problem: Callable[[Problem], Response] | None
     is_async: bool
-    strays: Strays
+    may_have_session: bool
+    """Whether the view's or the scope's dependencies could give it one."""
 
 
 class Replay(BaseException):
@@ -50,66 +53,71 @@ class Replay(BaseException):
 
 
 class Exchange:
-    def __init__(self, settings: Settings, request: Request, arguments: Arguments | None) -> None:
-        self.request = request
-        self.view = (
-            LeasedView(settings.options, settings.strays, as_answer, settings.is_async)
-            if settings.options.lease
-            else GuardedView(settings.options, settings.strays)
-        )
-        self._settings, self._arguments = settings, arguments
+    def __init__(self, settings: Settings, request: Request) -> None:
+        self.request, self._settings = request, settings
+        self.runner = runner_for(settings.options, settings.name, as_answer)
+        self.offered: list[object] = []
+        """What may be a session among the route's own dependencies."""
         # A thread runs on after its request is cancelled, as by a timeout. Each holds this lock
         # while it uses the session, so that the rollback comes after it.
         self.lock = threading.Lock()
-        self._is_closed = False
+        self._is_closed = self._is_keyless = False
+        self._stored: StoredRequest | None = None
+        self._given: dict[Callable[..., Any], object] = {}
 
-    def begin(self, session: Session, scope: object) -> None:
+    async def read(self) -> None:
+        options, spender = self._settings.options, spender_above()
+        if spender and not await spender.on_loop(spender.step_aside()):
+            self._is_keyless = not options.key
+        self._stored = await read_stored(self.request, options)
+        if options.may_have_key(self.request.headers.getlist(options.header)):
+            for function in filter(None, (options.key, options.request)):
+                self._given[function] = await ask(function, self.request)
+
+    async def begin(self, session: Session, scope: object) -> None:
         if self._is_closed:
             raise TransactionError("The request was cancelled before its view began.")
-        options = self._settings.options
-        key = read_key(self.request.headers.getlist(options.header), options)
-        if replay := self.view.begin(session, key, scope, self._arguments):
+        options, given = self._settings.options, self._given.get
+        header = self.request.headers.getlist(options.header)
+        key = None if self._is_keyless else read_key(header, options, given)
+        keyed = Keyed.of(key, scope, self._stored, options, given)
+        if replay := await self.runner.begin(SessionDatabase(session, options.isolation), keyed):
+            await self.runner.close()
             raise Replay(replay)
 
-    def flush_for(self, result: object) -> Callable[[], None] | None:
-        """Return the flush, if any, that gives rows their ids before FastAPI serializes them."""
-        if not isinstance(result, Response) and self.view.needs_flush():
-            return self.view.flush
-        return None
+    async def flush_for(self, result: object) -> None:
+        """Give rows their ids before FastAPI serializes them."""
+        if not isinstance(result, Response):
+            await self.runner.db.flush()
 
-    async def run(self, function: Callable[[], T]) -> T:
-        """Run a function that uses the session, without blocking the event loop."""
-        if self._settings.is_async:
-            return await greenlet_spawn(function)
-
-        def in_thread() -> T:
+    async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        def in_thread(coroutine: Coroutine[Any, Any, T]) -> T:
             with self.lock:
-                return function()
+                return run_now(coroutine)
 
-        # Threads that wait for a connection must not keep this one from giving its own back.
-        return await anyio.to_thread.run_sync(in_thread, limiter=anyio.CapacityLimiter(1))
+        return await run(coroutine, self._settings.is_async, in_thread)
 
     async def close(self) -> None:
         self._is_closed = True
         try:
-            if self.lock.locked() or self.view.needs_close:
+            if self.lock.locked() or self.runner.is_open:
                 with anyio.CancelScope(shield=True):
-                    await self.run(self.view.close)
+                    await self.run(self.runner.close())
         finally:
-            self.view.report()
+            self.runner.report()
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        token, level = _exchange.set(self), request_isolation.set(self._settings.options.isolation)
+        try:
+            with self.runner.watch.watching():
+                yield
+        finally:
+            request_isolation.reset(level)
+            _exchange.reset(token)
 
 
 _exchange: ContextVar[Exchange] = ContextVar("idempotency_pg")
-
-
-@contextmanager
-def serving(exchange: Exchange) -> Iterator[None]:
-    token = _exchange.set(exchange)
-    try:
-        with as_current(exchange.view):
-            yield
-    finally:
-        _exchange.reset(token)
 
 
 def current_exchange() -> Exchange:

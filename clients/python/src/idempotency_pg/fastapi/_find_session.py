@@ -6,10 +6,10 @@ from typing import Any
 from sqlalchemy.orm import Session, scoped_session
 from sqlalchemy.util import ThreadLocalRegistry
 
-from .._db.sqlalchemy import sync_session_of
-from ._signature import ASYNC_SESSIONS, SYNC_SESSIONS, declared_below
+from .._db.sqlalchemy.sessions import sync_session_of
+from ._signature import ASYNC_SESSIONS, SYNC_SESSIONS, declared_below, declared_by
 
-_NEEDS_SESSION = (
+NEEDS_SESSION = (
     "A guarded view needs exactly one session among its dependencies: a Session if it is written"
     " with def, or an AsyncSession if it is written with async def. If there are several, or the"
     " guard cannot find it, name its dependency, as in session=get_session."
@@ -25,7 +25,7 @@ def find_session(is_async: bool, *groups: Iterable[object]) -> Session:
             return sessions.pop()
         if sessions:
             break
-    raise TypeError(_NEEDS_SESSION)
+    raise TypeError(NEEDS_SESSION)
 
 
 def _own(session: Any) -> Session:
@@ -37,14 +37,12 @@ def _own(session: Any) -> Session:
     return sync_session_of(session)
 
 
-def why_no_session(view: Callable[..., Any], is_async: bool) -> str | None:
-    """Explain why every request will fail, if the view's signature is enough to tell."""
-    right, wrong = (ASYNC_SESSIONS, SYNC_SESSIONS) if is_async else (SYNC_SESSIONS, ASYNC_SESSIONS)
-    below = list(declared_below(view))
-    if any(isinstance(declared.kind, str) or declared.is_a(right) for declared in below):
-        return None
+def may_have_session(calls: list[Callable[..., Any]], is_async: bool) -> bool:
+    """False means that every request would fail, unless the route's own dependencies help."""
     # With a Session in async def, a view that waits for a lock would block the event loop, which
     # the commit of the lock's holder needs.
-    if any(declared.is_a(wrong) for declared in below) or not any(d.dependency for d in below):
-        return _NEEDS_SESSION
-    return None
+    right, wrong = (ASYNC_SESSIONS, SYNC_SESSIONS) if is_async else (SYNC_SESSIONS, ASYNC_SESSIONS)
+    below = (declared for call in calls for declared in declared_below(call))
+    return any(each.may_be_session and not each.is_a(wrong) for each in below) or any(
+        each.is_vague or each.is_a(right) for each in declared_by(calls[0])
+    )

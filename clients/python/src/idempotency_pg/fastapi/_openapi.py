@@ -26,7 +26,7 @@ def with_key_and_refusals(
     if settings.options.header.lower() not in headers:
         extra["parameters"] = [*listed, key_parameter(settings.options)]
 
-    added = {str(s): r for s, r in refusals(settings.format_problem is not None).items()}
+    added = {str(s): r for s, r in refusals(settings.options.format_problem is not None).items()}
     # FastAPI merges this with its own answer to invalid input, which has the same status.
     added["422"]["description"] += " Or the request is not valid."
     for status in route.get("responses") or ():

@@ -1,5 +1,7 @@
 """Reading a request of Starlette's."""
 
+import inspect
+from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -10,13 +12,25 @@ from starlette.requests import ClientDisconnect
 from .._http.body import check_sent_size, decompress
 from .._http.options import Options
 from .._http.problem import refusal
-from .._http.request import Arguments, Target, read_request
+from .._http.request import StoredRequest, Target, read_request
+from ._threads import in_thread
 
 
-async def read_arguments(request: Request, options: Options) -> Arguments | None:
-    """Also leaves the body for FastAPI to read, decompressed and with JSON in plain UTF-8."""
+async def ask(function: Callable[[Request], object] | None, request: Request) -> object:
+    """Call a function among the options. One that is not async gets a thread, as in FastAPI."""
+    if function is None:
+        return None
+    is_async = inspect.iscoroutinefunction(function)
+    result = function(request) if is_async else await in_thread(function, request)
+    return await result if inspect.isawaitable(result) else result
+
+
+async def read_stored(
+    request: Request, options: Options, for_view: bool = True
+) -> StoredRequest | None:
+    """`for_view` leaves the body for FastAPI to read, decompressed and with JSON in UTF-8."""
     coding, max_body = request.headers.get("content-encoding", ""), options.max_body
-    if not (options.required or options.header in request.headers or coding):
+    if not (options.may_have_key(request.headers.getlist(options.header)) or coding):
         length = request.headers.get("content-length", "")
         if not length.isdecimal() or int(length) > max_body:
             return None  # Nothing will be compared, so the guard's limit does not apply.
@@ -33,8 +47,9 @@ async def read_arguments(request: Request, options: Options) -> Arguments | None
     content_type = request.headers.get("content-type", "")
     body = decompress(bytes(sent), coding, max_body)
     # Starlette has no public way to replace a body. FastAPI's manual does it like this.
-    arguments, request._body = read_request(target, content_type, body)
-    return arguments
+    stored, plain = read_request(target, content_type, body)
+    request._body = plain if for_view else bytes(sent)
+    return stored
 
 
 def _check_private_members() -> None:

@@ -28,8 +28,22 @@ async def to_answer(response: Response, request: Request) -> Answer:
     # From version 2.4 on, a stream does not listen for a disconnect, which would cut it short.
     scope = {**request.scope, "asgi": {"spec_version": "2.4"}, "extensions": {}}
     await response(scope, receive, send)
-    headers = [[text.decode("latin-1") for text in header] for header in start["headers"]]
-    return Answer.of(start["status"], headers, bytes(body))
+    return Answer.of(start["status"], headers_of(start), bytes(body))
+
+
+async def as_answer(response: object) -> Answer:
+    if not (isinstance(response, Response) and hasattr(response, "body")):
+        raise TypeError(
+            "lease.finish() and complete_abandoned() need a whole response, such as a JSONResponse."
+            " A view may instead return any value without calling finish()."
+        )
+    headers = headers_of({"headers": response.raw_headers})
+    return Answer.of(response.status_code, headers, bytes(response.body))
+
+
+def headers_of(start: Message) -> list[tuple[str, str]]:
+    pairs = start.get("headers", ())
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in pairs]
 
 
 def to_response(answer: Answer) -> Response:
@@ -42,13 +56,11 @@ def to_response(answer: Answer) -> Response:
 
 
 async def handle_exception(request: Request, error: Exception) -> Response | None:
-    """Return what the application's handler makes of an exception that may stand for a success."""
+    """Return what the application's handler makes of an exception that may stand for a response."""
     handlers = getattr(request.scope.get("app"), "exception_handlers", {})
     kinds: list[object] = [kind for kind in type(error).__mro__ if kind is not Exception]
     if isinstance(error, HTTPException):
-        if error.status_code >= 400:
-            return None
-        kinds.insert(0, error.status_code)
+        kinds = [error.status_code, *kinds] if error.status_code != 500 else kinds
     handler = next((handlers[kind] for kind in kinds if kind in handlers), None)
     if handler is None:
         return None

@@ -2,23 +2,22 @@
 
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext
-from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 import anyio
 from anyio.lowlevel import RunVar
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
+from starlette.routing import Match
+from starlette.types import Scope
 
-from .._db.sqlalchemy.leased import LeasedView
-from .._db.sqlalchemy.view import as_problem
-from .._http.leased import TryAgain
-from .._http.problem import problem_answer
-from ._exchange import SETTINGS, Exchange, Replay, Settings, serving
+from .._http.runner import TryAgain
+from ._exchange import SETTINGS, Exchange, Replay, Settings, current_exchange
+from ._find_session import NEEDS_SESSION
 from ._openapi import with_key_and_refusals
-from ._request import read_arguments
 from ._response import handle_exception, to_answer, to_response
+from ._signature import sessions_among
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
@@ -27,14 +26,32 @@ unguarded_views: WeakValueDictionary[int, Callable[..., Any]] = WeakValueDiction
 
 _admission: RunVar[anyio.Semaphore] = RunVar("idempotency_pg")
 
+# The member of a scope through which the middleware asks whether a route has its own guard.
+_PROBE = "idempotency_pg"
+
 
 class IdempotentRoute(APIRoute):
     """The route class for views with `@idempotent`. It leaves other views as they are."""
 
+    any_is_guarded = False
+
     def __init__(self, path: str, endpoint: Callable[..., Any], **arguments: Any) -> None:
         if settings := getattr(endpoint, SETTINGS, None):
             arguments["openapi_extra"] = with_key_and_refusals(endpoint, settings, arguments)
+            if not settings.may_have_session:
+                own = list(arguments.get("dependencies") or ())
+                offers = [Depends(_offer(marker)) for marker in sessions_among(own)]
+                if not offers:
+                    raise TypeError(f"The view {settings.name} cannot be guarded. {NEEDS_SESSION}")
+                arguments["dependencies"] = [*own, *offers]
+            IdempotentRoute.any_is_guarded = True
         super().__init__(path, endpoint, **arguments)
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        match, child = super().matches(scope)
+        if match is Match.FULL and _PROBE in scope:
+            scope[_PROBE].append(hasattr(self.endpoint, SETTINGS))
+        return match, child
 
     def get_route_handler(self) -> Handler:
         handler = super().get_route_handler()
@@ -49,44 +66,55 @@ class IdempotentRoute(APIRoute):
             except Replay as replay:
                 return to_response(replay.answer)
             except Exception as error:
-                if (problem := as_problem(error, settings.options)) is None:
-                    raise
-                if settings.format_problem:
-                    return settings.format_problem(problem)
-                return to_response(problem_answer(problem))
+                response: Response = settings.options.refuse(error, to_response)
+                return response
 
         return guarded
 
 
+def has_own_guard(scope: Scope) -> bool:
+    """A guard that this cannot find takes the key from the middleware later."""
+    found: list[bool] = []
+    routes = getattr(scope.get("app"), "routes", ()) if IdempotentRoute.any_is_guarded else ()
+    probe = {**scope, _PROBE: found}
+    while routes:
+        matches = ((route, *route.matches(probe)) for route in routes)
+        route, _, child = next((each for each in matches if each[1] is Match.FULL), (None, 0, {}))
+        routes, probe = getattr(route, "routes", ()) if not found else (), {**probe, **child}
+    return any(found)
+
+
+def _offer(marker: Any) -> Callable[..., object]:
+    async def offer(value: Any = marker) -> None:
+        current_exchange().offered.append(value)
+
+    return offer
+
+
 async def _respond(request: Request, handler: Handler, settings: Settings) -> Response:
-    exchange = Exchange(settings, request, await read_arguments(request, settings.options))
-    view = exchange.view
+    exchange = Exchange(settings, request)
+    runner = exchange.runner
+    await exchange.read()
     async with nullcontext() if settings.is_async else _admit():
         try:
-            with serving(exchange):
+            with exchange.serving():
                 try:
                     response = await handler(request)
                 except Exception as error:
-                    if not view.may_answer_with(error):
+                    may_answer = runner.may_answer_with(error)
+                    if not (handled := may_answer and await handle_exception(request, error)):
                         raise
-                    if (handled := await handle_exception(request, error)) is None:
-                        raise
-                    if handled.status_code >= 400:
-                        return handled
                     response = handled
-                if view.guard is None:
+                if runner.watch.db is None:
                     return response  # An outer decorator has answered in place of the view.
                 background, response.background = response.background, None
                 answer = await to_answer(response, request)
-            replay, done = await exchange.run(partial(view.settle, answer))
+            response = to_response(await exchange.run(runner.conclude(answer)))
         except (Exception, TryAgain) as error:
-            if not isinstance(view, LeasedView):
-                raise
-            return to_response(await exchange.run(partial(view.fail, error)))
+            return to_response(await exchange.run(runner.fail(error)))
         finally:
             await exchange.close()
-    response = to_response(replay or answer)
-    response.background = background if done else None
+    response.background = background if runner.is_done else None
     return response
 
 

@@ -2,9 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from inspect import Parameter, Signature
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from typing import Annotated, Any, ForwardRef, NamedTuple, get_args, get_origin
 
 from fastapi import params
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
@@ -32,6 +32,14 @@ class Declared(NamedTuple):
     def is_a(self, kinds: tuple[type, ...]) -> bool:
         kind = get_origin(self.kind) or self.kind
         return isinstance(kind, type) and issubclass(kind, kinds)
+
+    @property
+    def is_vague(self) -> bool:
+        """Whether only its value can tell what it is."""
+        kind = self.kind
+        is_class = isinstance(kind, type) and not getattr(kind, "_is_protocol", False)
+        is_named = is_class and kind not in (Parameter.empty, Any, object)
+        return isinstance(kind, str | ForwardRef) or not (self.dependency is None or is_named)
 
     @property
     def may_be_session(self) -> bool:
@@ -76,18 +84,29 @@ def declared_below(call: Callable[..., Any], seen: set[int] | None = None) -> It
             yield from declared_below(dependency, seen)
 
 
-def inner_sessions(view: Callable[..., Any]) -> list[Declared]:
+def inner_sessions(calls: list[Callable[..., Any]]) -> list[Any]:
     """Find the sessions that a view may reach through another dependency, such as a service.
 
     FastAPI solves a dependency once in a request, so asking for it again gives that same session.
+    The view comes first among the calls. The scope's count only if it has none.
     """
-    direct = [declared for declared in declared_by(view) if declared.may_be_session]
-    if any(declared.is_a(SYNC_SESSIONS + ASYNC_SESSIONS) for declared in direct):
+    if any(each.is_a(SYNC_SESSIONS + ASYNC_SESSIONS) for each in declared_by(calls[0])):
         return []
+    return next(filter(None, (_markers(declared_below(call)) for call in calls)), [])
+
+
+def sessions_among(dependencies: list[Any]) -> list[Any]:
+    """Like `inner_sessions`, for a route's own list of dependencies."""
+    own = [Declared("", Parameter.empty, marker) for marker in dependencies]
+    below = (each for marker in dependencies for each in declared_below(marker.dependency))
+    return _markers([*own, *below])
+
+
+def _markers(candidates: Iterable[Declared]) -> list[Any]:
     found = {
-        id(declared.dependency): declared
-        for declared in declared_below(view)
-        if declared.may_be_session and declared.marker.use_cache and declared.marker.dependency
+        id(each.dependency): each.marker
+        for each in candidates
+        if each.may_be_session and each.marker.use_cache and each.marker.dependency
     }
     return list(found.values())
 

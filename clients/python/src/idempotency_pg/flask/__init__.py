@@ -1,7 +1,11 @@
-"""The guard for Flask views that use a SQLAlchemy session."""
+"""The middleware and the guard for Flask applications that use SQLAlchemy."""
 
+from .._jobs.sqlalchemy import completer
 from .._lease.lease import current_lease
-from ._leased import complete_abandoned
+from ._middleware import Idempotency
+from ._response import as_answer
 from ._view import idempotent
 
-__all__ = ["complete_abandoned", "current_lease", "idempotent"]
+__all__ = ["Idempotency", "complete_abandoned", "current_lease", "idempotent"]
+
+complete_abandoned = completer(as_answer)

@@ -1,19 +1,34 @@
 """Reading a request of Flask's."""
 
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
 from io import BytesIO
 from urllib.parse import quote, urlencode
 
+import flask
 from flask import Request
 
 from .._http.body import check_sent_size, decompress
 from .._http.multipart import Part
 from .._http.options import Options
-from .._http.request import Arguments, Target, read_parsed_request, read_request
+from .._http.request import StoredRequest, Target, read_parsed_request, read_request
 from .._sql.errors import IdempotencyError
 
 
-def read_arguments(request: Request, options: Options, has_key: bool) -> Arguments | None:
-    """Also leaves the body for the view to read, decompressed and with JSON in plain UTF-8."""
+def ask(function: Callable[..., object]) -> object:
+    """Call a function among the options, which takes the request or nothing."""
+    return function(flask.request) if _takes_request(function) else function()
+
+
+@lru_cache(maxsize=1024)
+def _takes_request(function: Callable[..., object]) -> bool:
+    return bool(inspect.signature(function).parameters)
+
+
+def read_stored(request: Request, options: Options, for_view: bool = True) -> StoredRequest | None:
+    """Leaves the body to be read again. `for_view` also decompresses it, and makes JSON UTF-8."""
+    has_key = options.may_have_key(request.headers.getlist(options.header))
     coding, max_body = request.headers.get("Content-Encoding", ""), options.max_body
     length = request.content_length
     if not (has_key or coding) and (length is None or length > max_body):
@@ -35,13 +50,14 @@ def read_arguments(request: Request, options: Options, has_key: bool) -> Argumen
         )
 
     body = decompress(body, coding, max_body)
-    arguments, body = read_request(_target(request), request.content_type or "", body)
+    stored, body = read_request(_target(request), request.content_type or "", body)
     if sent:
+        body = body if for_view else bytes(sent)
         request.stream, request.content_length = BytesIO(body), len(body)
-    return arguments
+    return stored
 
 
-def _read_parsed(request: Request) -> Arguments:
+def _read_parsed(request: Request) -> StoredRequest:
     """Compare what the view will see, since the bytes are gone, as after a CSRF check."""
     fields = list(request.form.items(multi=True))
     if request.mimetype != "multipart/form-data":

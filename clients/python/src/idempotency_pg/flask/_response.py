@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 from flask import Response, current_app, request
+from flask.typing import ResponseReturnValue
 from werkzeug.datastructures import Headers
 
 from .._http.answer import Answer, buffer_chunk
@@ -22,6 +23,12 @@ def to_answer(response: Response) -> Answer:
         response.direct_passthrough = False
         response.set_data(bytes(body))
     return Answer.of(response.status_code, response.get_wsgi_headers(request.environ), bytes(body))
+
+
+async def as_answer(value: ResponseReturnValue) -> Answer:
+    """Needs no request, since complete_abandoned has only the application's context."""
+    response = current_app.make_response(value)
+    return Answer.of(response.status_code, response.headers, response.get_data())
 
 
 def to_response(answer: Answer) -> Response:

@@ -8,11 +8,10 @@ from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from .._db.sqlalchemy.sessions import isolate_early
+from .._http.options import SAFE_METHODS, Options
 
 # The attribute of a guarded view that has its options. Other decorators copy it.
 OPTIONS = "_idempotency_pg"
-
-SAFE_METHODS = "GET", "HEAD", "OPTIONS"
 
 # The attribute of a bare view that has the guard which was made for it.
 GUARD = "_idempotency_pg_guard"
@@ -38,8 +37,13 @@ def _refuse_misplaced_guard(app: Flask, **_: object) -> None:
 
 @event.listens_for(Session, "after_begin", insert=True)
 def _after_begin(session: Session, begun: SessionTransaction, connection: Connection) -> None:
-    if begun.parent is None and has_request_context() and request.method not in SAFE_METHODS:
-        view = current_app.view_functions.get(request.endpoint or "")
-        method = getattr(getattr(view, "view_class", None), request.method.lower(), None)
-        if options := getattr(view, OPTIONS, None) or getattr(method, OPTIONS, None):
-            isolate_early(session, connection, options)
+    is_write = has_request_context() and request.method not in SAFE_METHODS
+    if begun.parent is None and is_write and (options := own_options()):
+        isolate_early(session, connection, options.isolation)
+
+
+def own_options() -> Options | None:
+    """Those of the guard on the request's view, if it has one."""
+    view = current_app.view_functions.get(request.endpoint or "")
+    method = getattr(getattr(view, "view_class", None), request.method.lower(), None)
+    return getattr(view, OPTIONS, None) or getattr(method, OPTIONS, None)

@@ -1,18 +1,20 @@
 """The kinds of session, and the connections that one holds."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import sqlalchemy
-from sqlalchemy import Connection, Engine, table, update
+from sqlalchemy import Connection, Engine, event, table, update
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
-from ..._http.options import Options
-from ..._sql.errors import TransactionError
-from .connection import isolate, require_transactions
+from ..._sql.errors import TransactionError, Unavailable, is_standby
+from ..link import Isolation
+from .link import is_postgres, link_of, require_postgres
 
 if TYPE_CHECKING:
     # This module needs greenlet, which a synchronous application may lack.
@@ -24,6 +26,8 @@ AnySession: TypeAlias = "Session | scoped_session[Any] | AsyncSession | async_sc
 
 # A session that sends reads to a replica must take the key where it would write.
 _A_WRITE = update(table("keys"))
+
+request_isolation: ContextVar[Isolation | None] = ContextVar("idempotency_pg", default=None)
 
 
 def sync_session_of(session: AnySession) -> Session:
@@ -47,26 +51,48 @@ def bind_for_key(session: Session) -> Engine | Connection:
 
 
 def join(session: Session) -> Connection:
-    """Return the connection for the key, in the session's transaction, which it may begin."""
+    """Return the connection for the key, in the session's transaction, which must be open."""
     bind = bind_for_key(session)
-    if not session.in_transaction():
-        session.begin()
+    require_postgres(bind.dialect)
     if isinstance(bind, Connection) and session.join_transaction_mode != "control_fully":
         _join_in_savepoint(session, bind)
     connection = session.connection({"bind": bind})
-    require_transactions(connection)
+    if link_of(connection).is_autocommit():
+        raise TransactionError(
+            "The session's engine is in AUTOCOMMIT mode, so the work cannot commit together with"
+            ' its key. Bind the session to engine.execution_options(isolation_level="READ'
+            ' COMMITTED").'
+        )
     return connection
 
 
-def isolate_early(session: Session, connection: Connection, options: Options) -> None:
+def isolate(connection: Connection, level: Isolation) -> bool:
+    """Give a transaction a level. Return false if it is too late for that."""
+    try:
+        return link_of(connection).isolate(level)
+    except Exception as error:
+        if not is_standby(error):
+            raise
+        connection.invalidate()
+        raise Unavailable("The database is a standby.") from error
+
+
+def isolate_early(session: Session, connection: Connection, level: Isolation | None) -> None:
     """Authentication queries before the guard runs, and the level cannot be set after that.
 
     Any session of the request may turn out to be the view's. A replica is left as it is.
     """
-    if options.isolation:
+    if level and is_postgres(connection.dialect):
         with suppress(TransactionError):
             if bind_for_key(session) in (connection, connection.engine):
-                isolate(connection, options)
+                isolate(connection, level)
+
+
+# It comes first, because the level cannot be set after a query of the application's own hook.
+@event.listens_for(Session, "after_begin", insert=True)
+def _after_begin(session: Session, begun: SessionTransaction, connection: Connection) -> None:
+    if begun.parent is None:
+        isolate_early(session, connection, request_isolation.get())
 
 
 def _join_in_savepoint(session: Session, connection: Connection) -> None:
@@ -75,9 +101,41 @@ def _join_in_savepoint(session: Session, connection: Connection) -> None:
     root = session.get_transaction()
     # A session that joined earlier has no savepoint. Its commit sends nothing, and lets it rejoin.
     if root and not connections_of(root).get(connection, True):
-        expires, session.expire_on_commit = session.expire_on_commit, False
-        session.commit()
+        with keeping_objects(session):
+            session.commit()
+        session.begin()
+
+
+@contextmanager
+def keeping_objects(session: Session, keeps: bool = True) -> Iterator[None]:
+    """An outside call that read an expired object would take a connection and keep it."""
+    expires = session.expire_on_commit
+    session.expire_on_commit = expires and not keeps
+    try:
+        yield
+    finally:
         session.expire_on_commit = expires
+
+
+class _Quiet:
+    """A session's events, without those of a commit."""
+
+    def __init__(self, events: object) -> None:
+        self._events = events
+        self.before_commit = self.after_commit = lambda session: None
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._events, name)
+
+
+def release_quietly(savepoint: SessionTransaction) -> None:
+    """SQLAlchemy runs the hooks of a commit for a savepoint too, and cannot be told not to."""
+    session: Any = savepoint.session
+    events, session.dispatch = session.dispatch, _Quiet(session.dispatch)
+    try:
+        savepoint.commit()
+    finally:
+        session.dispatch = events
 
 
 def connections_of(transaction: SessionTransaction) -> dict[Connection, bool]:

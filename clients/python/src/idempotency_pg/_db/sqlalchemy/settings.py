@@ -10,7 +10,6 @@ from sqlalchemy import Connection, Engine, event
 from sqlalchemy.engine.default import DefaultExecutionContext
 
 from ..._sql.errors import TransactionError
-from .connection import OWN
 
 _SET = re.compile(r"\s*SET\s", re.IGNORECASE)
 
@@ -24,7 +23,7 @@ _statements: WeakKeyDictionary[Connection, set[str]] = WeakKeyDictionary()
 def _before_statement(_cursor: object, sql: str, *rest: DefaultExecutionContext) -> None:
     context = rest[-1]
     is_setting = _SET.match(sql) or "set_config" in sql.lower()
-    if is_setting and context and OWN not in context.execution_options:
+    if is_setting and context:
         _statements.setdefault(context.root_connection, set()).add(sql)
 
 

@@ -1,6 +1,6 @@
 from django.db import migrations
 
-from idempotency_pg._db.django import install_edition
+from idempotency_pg.django._setup import install_edition
 
 
 class Migration(migrations.Migration):

@@ -6,7 +6,7 @@ from typing import Any
 from django.core.management.commands import flush
 from django.db import connections
 
-from idempotency_pg._db.django import forget_keys_if_installed
+from idempotency_pg.django._setup import forget_keys_if_installed
 
 
 class Command(flush.Command):

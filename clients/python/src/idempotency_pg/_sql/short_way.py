@@ -8,9 +8,6 @@ import json
 import struct
 from hashlib import sha256
 
-from .._sql.calls import REPLAY_COLUMNS, Call
-from .options import Options
-
 # Within these limits the database refuses no JSON, and an event loop is not held for long. Past
 # them, the database decides.
 _MAX_LENGTH, _MAX_DEPTH, _MAX_DIGITS = 300_000, 64, 400
@@ -20,22 +17,8 @@ class _PastLimit(Exception):
     pass
 
 
-def short_begin(
-    key: str, scope: str, request: str | None, body: bytes, options: Options
-) -> Call | None:
-    """The call in place of idem_begin, unless the database must judge the request."""
-    digest = fingerprint(request, body)
-    if digest is None:
-        return None
-    return Call(
-        f"SELECT {REPLAY_COLUMNS} FROM idempotency.short_begin(current_user, $1::text, $2::bytea,"
-        " $3::text, $4::interval, $5::interval)",
-        (key, digest, scope, options.ttl, options.wait),
-    )
-
-
 def fingerprint(request: str | None, body: bytes) -> bytes | None:
-    """Takes what `read_request` gives, whose strings have no NUL and no unpaired surrogate."""
+    """Takes an HTTP request's, whose strings have no NUL and no unpaired surrogate."""
     if request is not None and len(request) > _MAX_LENGTH:
         return None
     try:

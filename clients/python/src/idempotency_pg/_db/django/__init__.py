@@ -1,0 +1,1 @@
+"""Django's connections, on psycopg 3 or psycopg2."""

@@ -1,0 +1,87 @@
+"""An engine, on which a lease's calls never wait for the application's pool.
+
+They use a second pool with the same settings, which opens connections only as they are needed.
+"""
+
+import weakref
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from sqlalchemy import Engine, Pool, event
+from sqlalchemy.exc import MissingGreenlet
+from sqlalchemy.util import await_only, greenlet_spawn
+
+from ..._sql.calls import Call, Row
+from ..._sql.errors import is_standby, is_unavailable
+from .. import hook
+from ..database import Server
+from ..link import Link, known_facts
+from .link import PooledLink, require_postgres
+
+T = TypeVar("T")
+
+_SPARE = "_idempotency_pg_pool"
+
+
+class EngineServer(Server):
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self.is_async = engine, engine.dialect.is_async
+
+    async def run(self, function: Callable[..., T], *args: object) -> T:
+        return await greenlet_spawn(function, *args) if self.is_async else function(*args)
+
+    async def fetch_apart(self, call: Call) -> Row:
+        return await self.run(self._fetch_apart, call)
+
+    def has_keys_on(self, link: Link) -> bool:
+        place = weakref.ref(self._engine.dialect)
+        own = known_facts.get(place)
+        return link.place == place or (own is not None and own.identity == link.facts().identity)
+
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        async def wait() -> T:
+            return await coroutine
+
+        with suppress(MissingGreenlet):
+            return await_only(wait())
+        return super().on_loop(coroutine)
+
+    def _fetch_apart(self, call: Call, is_first_try: bool = True) -> Row:
+        dialect = self._engine.dialect
+        members = vars(dialect)
+        pool: Pool = members.get(_SPARE) or members.setdefault(_SPARE, self._engine.pool.recreate())
+        with hook.watched(guard=None, spender=None):
+            pooled = pool.connect()
+        try:
+            driver: Any = pooled.dbapi_connection
+            driver.commit()  # A hook of the application's may have begun a transaction.
+            dialect.set_isolation_level(driver, "AUTOCOMMIT")
+            return PooledLink(dialect, pooled).fetch_alone(call)
+        except BaseException as error:
+            is_stale = is_unavailable(error) or is_standby(error)
+            if is_stale or not isinstance(error, Exception):
+                pooled.invalidate()
+            if not (is_stale and is_first_try):
+                raise
+        finally:
+            pooled.close()
+        _drop_spare_pool(self._engine)
+        return self._fetch_apart(call, is_first_try=False)
+
+
+def server_of(engine: object) -> EngineServer:
+    found = getattr(engine, "sync_engine", engine)
+    if not isinstance(found, Engine):
+        raise TypeError(
+            f"engine must be an Engine or an AsyncEngine, not {type(engine).__name__}, because the"
+            " middleware sees only the commits that go through SQLAlchemy."
+        )
+    require_postgres(found.dialect)
+    return EngineServer(found)
+
+
+@event.listens_for(Engine, "engine_disposed")
+def _drop_spare_pool(engine: Engine) -> None:
+    if pool := vars(engine.dialect).pop(_SPARE, None):
+        pool.dispose()

@@ -1,0 +1,183 @@
+"""The middleware's lease, which the first of the application's commits that writes also spends."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from .._db import hook
+from .._db.database import Server
+from .._db.link import Link
+from .._sql import calls
+from .._sql.calls import Begin, Call, Claim
+from .._sql.errors import IdempotencyError, LeaseLost, TransactionError
+from .claim import claim_apart, pause
+from .tenure import Tenure, offering
+from .terms import Terms
+
+
+class Spender(Tenure):
+    def __init__(self, db: Server, terms: Terms, begin: Begin, claim: Claim) -> None:
+        super().__init__(db, terms, begin.scope, begin.key, claim)
+        self._begin = begin
+        self._lock = threading.Lock()
+        self._commits = 0  # How many are under way.
+        self._has_changed = False
+        self._watches_until = 0.0
+
+    @property
+    def is_watching(self) -> bool:
+        return not self.is_spent and (
+            not self.is_finished or time.monotonic() < self._watches_until
+        )
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with hook.watched(spender=self, is_apart=False), offering(self):
+            yield
+
+    def commit(self, link: Link, send: hook.Send) -> None:
+        with self._committing() as is_undisturbed:
+            is_here = not self.is_finished and self.db.has_keys_on(link)
+            if not (is_here and is_undisturbed):
+                has_written, has_snapshot = link.fetch_unless_failed(calls.WRITTEN) or (
+                    False,
+                    False,
+                )
+                # A transaction cannot write the lease's row if that has changed since its snapshot.
+                is_here = is_here and has_written and not has_snapshot
+                if has_written and not is_here:
+                    self.spend_first()
+            row = link.fetch_unless_failed(self._spend_call()) if is_here else None
+            send()
+            self.is_spent |= bool(row and row[0])
+
+    def run_alone(self, link: Link, statement: hook.Send) -> bool:
+        with self._committing() as is_undisturbed:
+            if self.is_finished or not (is_undisturbed and self.db.has_keys_on(link)):
+                return False
+            row = link.run_with(statement, self._spend_call())
+            self.is_spent |= bool(row and row[0])
+            return row is not None
+
+    def spend_first(self) -> None:
+        self.wait_for(self._spend_late() if self.is_finished else self.spend())
+
+    async def close(self) -> None:
+        """Let the commits that are under way end. Later ones get no spend."""
+        self.is_finished, deadline = True, time.monotonic() + self.terms.lease.total_seconds()
+        while self._commits and time.monotonic() < deadline:
+            await pause(self.db, 0.005)
+        await self._renewal.stop()
+
+    async def abandon(self) -> None:
+        """Let the lease run out. A thread that outlives its request still spends the key."""
+        await self._renewal.stop()
+
+    async def give_up(self, may_go_on: bool = False) -> bool:
+        """Free the key for a retry. Return false if the database knows it to be spent.
+
+        With `may_go_on`, the view may still be running, as after a timeout.
+        """
+        token = self.claim.token
+        if self.is_spent:
+            return False
+        # A provider may know of this request, so no other request may have its key.
+        if self.has_given_key or self.claim.attempt > 1:
+            await self.release()
+        elif not (await self.db.fetch_apart(calls.forget(self.key, self.scope, token)))[0]:
+            return False
+        if may_go_on:
+            self._watches_until = time.monotonic() + self.terms.lease.total_seconds()
+        return True
+
+    async def release(self) -> None:
+        await self.db.fetch_apart(calls.release(self.key, self.scope, self.claim.token))
+
+    async def step_aside(self) -> bool:
+        """Leave the key to a route's own guard. Return false if it is too late for that."""
+        if self.is_spent or self.is_finished:
+            return not self.is_spent
+        if not await self.give_up():
+            return False
+        await self.close()
+        return True
+
+    async def _spend_late(self) -> None:
+        if not self.is_watching:
+            return
+        try:
+            claim = await claim_apart(self.db, self._begin._replace(wait=None))
+        except IdempotencyError:
+            claim = None
+        if not claim or claim.outcome != "new":
+            raise LeaseLost("This write came after its request failed, and a retry has the key.")
+        self.claim = claim
+        await self._change(calls.spend(self.key, self.scope, claim.token, force=True))
+        self.is_spent = True
+        await self.release()
+
+    @contextmanager
+    def _committing(self) -> Iterator[bool]:
+        """Yields whether nothing else can have changed the lease's row."""
+        with self._lock:
+            self._commits += 1
+            self._has_changed |= self._commits > 1
+        try:
+            yield not self._has_changed
+        finally:
+            with self._lock:
+                self._commits -= 1
+
+    def _spend_call(self) -> Call:
+        return calls.spend(self.key, self.scope, self.claim.token)
+
+    async def _change(self, call: Call) -> None:
+        self._has_changed = True
+        await super()._change(call)
+
+    async def _renew(self) -> None:
+        with self._lock:
+            is_due = not self._commits
+            self._has_changed |= is_due
+        if is_due:
+            await super()._renew()
+
+
+class Nobody:
+    """Takes the place of a Spender if the scope names nobody. The request may read, not write."""
+
+    def __init__(self, cause: BaseException | None) -> None:
+        self.is_watching, self._cause = True, cause
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with hook.watched(spender=self, is_apart=False), offering(_NOBODY):
+            yield
+
+    def commit(self, link: Link, send: hook.Send) -> None:
+        if link.has_written():
+            self.spend_first()
+        send()
+
+    def run_alone(self, link: Link, statement: hook.Send) -> bool:
+        return False
+
+    def spend_first(self) -> NoReturn:
+        raise TransactionError(_NOBODY) from self._cause
+
+
+_NOBODY = (
+    "This request has an idempotency key, but the middleware's scope names nobody, so it may not"
+    " write or call a provider. Put the middleware after authentication, or let scope authenticate."
+    " Give a route that has no user a fixed scope, or name it in the option skip."
+)
+
+
+def spender_above() -> Spender | None:
+    """A route's guard calls this first, and then has the Spender step aside."""
+    spender = hook.watchers().spender
+    if isinstance(spender, Nobody):
+        spender.is_watching = False
+    return spender if isinstance(spender, Spender) else None

@@ -1,0 +1,137 @@
+"""The middleware."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any
+
+from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefunction, sync_to_async
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+from django.http import HttpRequest, HttpResponseBase
+from django.utils.module_loading import import_string
+
+from .._coroutines import run_now
+from .._db.django.database import DjangoDatabase
+from .._http.key import read_key
+from .._http.middleware import Copier, Passage
+from .._http.options import SAFE_METHODS, Options
+from .._http.runner import Keyed
+from ._request import key_header, read_scope, read_stored
+from ._response import headers_of, to_response
+from ._urls import has_own_guard
+
+_FUNCTIONS = "scope", "skip", "key", "request", "is_final", "on_outcome", "format_problem"
+
+
+class IdempotencyMiddleware:
+    """Guards every request that has a key. List it last, after the ones that authenticate.
+
+    Its options are in `settings.IDEMPOTENCY_PG`, where a function may be named by its dotted path:
+
+        IDEMPOTENCY_PG = {"scope": "idempotency_pg.django.user_id"}
+    """
+
+    sync_capable = async_capable = True
+
+    def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
+        given: Any = {
+            name: import_string(value) if name in _FUNCTIONS and isinstance(value, str) else value
+            for name, value in getattr(settings, "IDEMPOTENCY_PG", {}).items()
+        }
+        self._scope, self._using = given.pop("scope", None), given.pop("using", "default")
+        if not callable(self._scope):
+            raise ImproperlyConfigured(
+                "The middleware needs a function that names the user, as in IDEMPOTENCY_PG ="
+                ' {"scope": "idempotency_pg.django.user_id"}.'
+            )
+        if connections[self._using].vendor != "postgresql":
+            raise ImproperlyConfigured(f"The database {self._using!r} must be PostgreSQL.")
+        self._options, self.get_response = Options.of_middleware(given), get_response
+        self._is_async = iscoroutinefunction(get_response)
+        if self._is_async:
+            markcoroutinefunction(self)
+
+    def __call__(self, request: HttpRequest) -> Any:
+        header = key_header(request, self._options)
+        if request.method in SAFE_METHODS or not self._options.may_have_key(header):
+            return self.get_response(request)
+        if self._is_async:
+            return self._respond_async(request)
+        return self._respond(request, self.get_response)
+
+    async def _respond_async(self, request: HttpRequest) -> HttpResponseBase:
+        respond = sync_to_async(self._respond)
+        task = asyncio.ensure_future(respond(request, async_to_sync(self.get_response)))
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            # The client has left. Its retry needs the response, so the view goes on to the end.
+            await sync_to_async((await task).close)()
+            raise
+
+    def _respond(self, request: HttpRequest, get_response: Callable[[HttpRequest], Any]) -> Any:
+        def ask(function: Callable[[HttpRequest], object]) -> object:
+            return function(request)
+
+        options = self._options
+        if (options.skip and ask(options.skip)) or has_own_guard(request):
+            return get_response(request)
+        db = DjangoDatabase(self._using)
+        passage = Passage(options, db)
+        try:
+            key = read_key(key_header(request, options), options, ask)
+            scope = None if key is None else passage.name_user(read_scope, request, self._scope)
+            if scope is not None:
+                stored = read_stored(request, options, for_view=False)
+                if replay := run_now(passage.begin(Keyed.of(key, scope, stored, options, ask))):
+                    return to_response(replay)
+        except Exception as error:
+            return options.refuse(error, to_response)
+        if key is None:
+            return get_response(request)
+        if passage.spender and db.is_enclosed and db.is_in_own_transaction():
+            # An earlier middleware's transaction commits the key together with all the work.
+            passage.spender.is_spent = True
+        try:
+            with passage.watching():
+                response = get_response(request)
+        except BaseException:
+            run_now(passage.end(is_whole=False))
+            raise
+        return _copied(passage, response) if passage.is_open else response
+
+
+def _copied(passage: Passage, response: Any) -> Any:
+    is_whole = passage.start_copy(response.status_code, headers_of(response))
+    if is_whole or not response.streaming:
+        passage.copy(b"" if response.streaming else response.content)
+        run_now(passage.end(is_whole=True))
+    elif response.is_async:
+        response.streaming_content = _AsyncCopier(passage, response.streaming_content)
+    else:
+        response.streaming_content = Copier(passage, response.streaming_content, bool)
+    return response
+
+
+class _AsyncCopier:
+    def __init__(self, passage: Passage, chunks: AsyncIterator[bytes]) -> None:
+        self._passage, self._chunks = passage, chunks
+        self._end = sync_to_async(partial(self.close, is_whole=True))
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            while True:
+                with self._passage.watching():
+                    chunk = await anext(self._chunks, None)
+                if chunk is None or self._passage.copy(chunk):
+                    await self._end()
+                if chunk is None:
+                    return
+                yield chunk
+        finally:
+            await sync_to_async(self.close)()
+
+    def close(self, is_whole: bool = False) -> None:
+        run_now(self._passage.end(is_whole))
