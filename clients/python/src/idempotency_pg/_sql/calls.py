@@ -237,10 +237,10 @@ FACTS = Call("""
             JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace
             WHERE p.proname = 'idem_begin' AND n.nspname = 'idempotency' AND c.relname = 'keys'
             ORDER BY p.oid LIMIT 1),
-           EXISTS (SELECT FROM pg_catalog.pg_proc AS p
-                   JOIN pg_catalog.pg_namespace AS n ON n.oid = p.pronamespace
-                   WHERE p.proname = 'short_lease' AND n.nspname = 'idempotency'
-                     AND pg_catalog.has_schema_privilege(n.oid, 'USAGE'))
+           (SELECT pg_catalog.count(*) = 2 FROM pg_catalog.pg_proc AS p
+            JOIN pg_catalog.pg_namespace AS n ON n.oid = p.pronamespace
+            WHERE p.proname IN ('short_begin', 'short_lease') AND n.nspname = 'idempotency'
+              AND pg_catalog.has_schema_privilege(n.oid, 'USAGE'))
            AND pg_catalog.getdatabaseencoding() = 'UTF8'
            AND pg_catalog.current_setting('citus.version', true) IS NULL,
            pg_catalog.concat(EXTRACT(epoch FROM pg_catalog.pg_postmaster_start_time()), ' ',
