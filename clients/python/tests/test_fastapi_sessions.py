@@ -221,7 +221,7 @@ def test_a_write_through_another_bind_is_refused(stack, pay, key, rows, state, c
     one, another = stack.engine(), stack.engine()
     post = stack.serve(hide if hidden else pay, lambda: Session(one, binds={Base: another}))
     assert (refusal(post()), rows(), state()) == ((500, "failed"), 0, "absent")
-    assert "other binds" in caplog.text
+    assert "session or bind" in caplog.text
 
 
 def test_a_session_may_read_from_a_replica(stack, pay, rows):
