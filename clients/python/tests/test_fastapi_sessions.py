@@ -135,10 +135,10 @@ def test_calls_are_prepared_only_to_be_kept(stack, pgbouncer, key, threshold, is
     assert counts[-1] == expected
 
 
-def test_the_adapters_import_no_driver():
+def test_the_adapters_import_no_driver_and_need_no_greenlet():
     program = """
 import sys
-sys.modules.update(psycopg=None, psycopg2=None, asyncpg=None)
+sys.modules.update(psycopg=None, psycopg2=None, asyncpg=None, greenlet=None)
 import idempotency_pg.fastapi, idempotency_pg.flask
 """
     subprocess.run([sys.executable, "-c", program], check=True)

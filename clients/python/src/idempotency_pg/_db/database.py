@@ -5,14 +5,14 @@ The methods are coroutines. On a synchronous connection none of them ever suspen
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from contextlib import asynccontextmanager
 from typing import Any, Literal, TypeVar
 
 from .._coroutines import run_now
 from .._sql import calls
 from .._sql.calls import Call, Row
-from .link import Link
+from .link import Link, known_facts
 
 T = TypeVar("T")
 
@@ -22,6 +22,7 @@ Purpose = Literal["route", "job", "lease"]
 class Server(ABC):
     """As much of the interface as the middleware needs, which opens no transaction."""
 
+    place: Hashable
     is_async = False
     is_enclosed = False
     """Whether all calls are inside a transaction, as in a test, which no other connection sees."""
@@ -36,7 +37,8 @@ class Server(ABC):
 
     def has_keys_on(self, link: Link) -> bool:
         """Whether a link leads to the same database."""
-        return False
+        own = known_facts.get(self.place)
+        return link.place == self.place or bool(own and own.identity == link.facts().identity)
 
     async def in_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Let an event loop use a synchronous connection."""

@@ -24,7 +24,7 @@ class PsycopgDatabase(Database):
                 " driver, use idempotency_pg.sqlalchemy or idempotency_pg.django."
             )
         self._db, self.is_async = db, is_async
-        self._place = db.info.host, db.info.port, db.info.dbname
+        self.place = db.info.host, db.info.port, db.info.dbname
         self._block: AbstractAsyncContextManager[object] | None = None
         # A renewal that came after the finish would break the transaction that has it.
         self._turn = RLock()
@@ -48,8 +48,8 @@ class PsycopgDatabase(Database):
 
     async def fetch(self, call: Call) -> Row:
         with self._turn:
-            if (facts := known_facts.get(self._place)) is None:
-                facts = known_facts[self._place] = Facts(*await self._run(calls.FACTS))
+            if (facts := known_facts.get(self.place)) is None:
+                facts = known_facts[self.place] = Facts(*await self._run(calls.FACTS))
             try:
                 return await self._run(call._replace(schema=facts.schema))
             except IdempotencyError as error:

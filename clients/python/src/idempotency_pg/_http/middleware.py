@@ -5,7 +5,7 @@ The response goes to the client as the application writes it. Only its end waits
 
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .._coroutines import run_now
@@ -15,38 +15,39 @@ from .._lease.spender import Nobody, Spender
 from .._sql.calls import Begin
 from .._sql.errors import is_transient
 from .answer import MAX_STREAM, Answer
-from .key import as_text, names_nobody
+from .key import Ask, as_text, names_nobody, read_key
 from .options import Options
+from .request import StoredRequest
 from .runner import Keyed, Runner
 
 logger = logging.getLogger("idempotency_pg")
 
 
 class Passage(Runner):
-    """One request with a key, on its way through the middleware."""
+    """One request that may have a key, on its way through the middleware."""
 
     def __init__(self, options: Options, db: Server) -> None:
         super().__init__(options)
         self.db = db
         self.spender: Spender | None = None
-        self._nobody = Nobody(None)
+        self._nobody: Nobody | None = None
         self._headers: list[tuple[str, str]] = []
         self._body: bytearray | None = None
         self._bytes_left: float = float("inf")
 
-    def name_user(self, get_scope: Callable[..., object], *args: object) -> str | None:
+    def name_user(self, get_scope: Callable[[], object]) -> str | None:
         """Return None if the scope names nobody, or raises, as it may for bad credentials."""
         try:
-            scope = get_scope(*args)
+            scope = get_scope()
         except Exception as error:
             scope = error
-        if isinstance(scope, Exception):
-            if is_transient(scope):
-                raise scope
-            self._nobody = Nobody(scope)
+        cause = scope if isinstance(scope, Exception) else None
+        if cause and is_transient(cause):
+            raise cause
+        if names_nobody(text := None if cause else as_text(scope, "scope")):
+            self._nobody = Nobody(cause)
             return None
-        text = as_text(scope, "scope")
-        return None if names_nobody(text) else text
+        return text
 
     async def begin(self, keyed: Keyed) -> Answer | None:
         """Return a replay, or None if the application is to run. Raises a Problem to refuse."""
@@ -65,12 +66,27 @@ class Passage(Runner):
         self.spender.start()
         return None
 
+    def open(
+        self,
+        header: list[str],
+        ask: Ask,
+        get_scope: Callable[[], object],
+        read: Callable[[], StoredRequest | None],
+    ) -> Answer | None:
+        """Read the request and `begin`, for a synchronous framework."""
+        key = read_key(header, self.options, ask)
+        scope = None if key is None else self.name_user(get_scope)
+        if scope is None:
+            return None
+        return run_now(self.begin(Keyed.of(key, scope, read(), self.options, ask)))
+
     def arguments(self) -> Begin:
         return super().arguments()._replace(is_durable=False)
 
     def watching(self) -> AbstractContextManager[None]:
         """Goes around the application's code."""
-        return (self.spender or self._nobody).watching()
+        watcher = self.spender or self._nobody
+        return watcher.watching() if watcher else nullcontext()
 
     @property
     def is_open(self) -> bool:

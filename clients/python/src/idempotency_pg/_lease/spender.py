@@ -24,6 +24,8 @@ class Spender(Tenure):
         self._lock = threading.Lock()
         self._commits = 0  # How many are under way.
         self._has_changed = False
+        self.may_be_spent = False
+        """Whether a COMMIT with a spend was sent. Its answer may have been lost."""
         self._watches_until = 0.0
 
     @property
@@ -50,8 +52,9 @@ class Spender(Tenure):
                 if has_written and not is_here:
                     self.spend_first()
             row = link.fetch_unless_failed(self._spend_call()) if is_here else None
+            self.may_be_spent |= (spends := bool(row and row[0]))
             send()
-            self.is_spent |= bool(row and row[0])
+            self.is_spent |= spends
 
     def run_alone(self, link: Link, statement: hook.Send) -> bool:
         with self._committing() as is_undisturbed:

@@ -14,10 +14,8 @@ from django.utils.module_loading import import_string
 
 from .._coroutines import run_now
 from .._db.django.database import DjangoDatabase
-from .._http.key import read_key
 from .._http.middleware import Copier, Passage
 from .._http.options import SAFE_METHODS, Options
-from .._http.runner import Keyed
 from ._request import key_header, read_scope, read_stored
 from ._response import headers_of, to_response
 from ._urls import has_own_guard
@@ -80,17 +78,13 @@ class IdempotencyMiddleware:
             return get_response(request)
         db = DjangoDatabase(self._using)
         passage = Passage(options, db)
+        get_scope = partial(read_scope, request, self._scope)
+        read = partial(read_stored, request, options, for_view=False)
         try:
-            key = read_key(key_header(request, options), options, ask)
-            scope = None if key is None else passage.name_user(read_scope, request, self._scope)
-            if scope is not None:
-                stored = read_stored(request, options, for_view=False)
-                if replay := run_now(passage.begin(Keyed.of(key, scope, stored, options, ask))):
-                    return to_response(replay)
+            if replay := passage.open(key_header(request, options), ask, get_scope, read):
+                return to_response(replay)
         except Exception as error:
             return options.refuse(error, to_response)
-        if key is None:
-            return get_response(request)
         if passage.spender and db.is_enclosed and db.is_in_own_transaction():
             # An earlier middleware's transaction commits the key together with all the work.
             passage.spender.is_spent = True

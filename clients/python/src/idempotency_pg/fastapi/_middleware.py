@@ -119,9 +119,10 @@ class _Delivery:
             with self._passage.watching():
                 await app(scope, receive, self._copy)
         except Exception as error:
-            if spender and not spender.is_spent:
-                self._is_whole = False  # A commit in the teardown may have failed.
-            elif spender and not self._has_started:
+            if self._has_started:
+                # If nothing was spent, a commit in the teardown may have failed.
+                self._is_whole &= bool(spender and spender.is_spent)
+            elif spender and (spender.is_spent or spender.may_be_spent):
                 await self._copy_server_error(scope, receive, error)
             await self._end()
             raise

@@ -3,15 +3,19 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from inspect import Parameter, Signature
 from typing import Annotated, Any, ForwardRef, NamedTuple, get_args, get_origin
 
 from fastapi import params
-from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, scoped_session
 
 SYNC_SESSIONS = Session, scoped_session
-ASYNC_SESSIONS = AsyncSession, async_scoped_session
+ASYNC_SESSIONS: tuple[type, ...] = ()
+with suppress(ImportError):  # These need greenlet, which a synchronous application may lack.
+    from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
+
+    ASYNC_SESSIONS = AsyncSession, async_scoped_session
 
 
 class Declared(NamedTuple):

@@ -17,10 +17,8 @@ from werkzeug.wsgi import ClosingIterator
 
 from .._coroutines import run_now
 from .._db.sqlalchemy.engine import server_of
-from .._http.key import read_key
 from .._http.middleware import Copier, Passage
 from .._http.options import SAFE_METHODS, MiddlewareOptions, Options
-from .._http.runner import Keyed
 from ._request import ask, read_stored
 from ._response import to_response
 from ._routes import own_options
@@ -79,19 +77,14 @@ class Idempotency:
         is_guarded = request.method not in SAFE_METHODS and options.may_have_key(header)
         if visit and is_guarded and not (own_options() or (options.skip and ask(options.skip))):
             db = self._server or server_of(current_app.extensions["sqlalchemy"].engine)
-            passage = Passage(options, db)
+            passage = visit.passage = Passage(options, db)
+            read = partial(read_stored, request, options, for_view=False)
             try:
-                key = read_key(header, options, ask)
-                scope = None if key is None else passage.name_user(ask, self._scope)
-                if scope is not None:
-                    stored = read_stored(request, options, for_view=False)
-                    if replay := run_now(passage.begin(Keyed.of(key, scope, stored, options, ask))):
-                        return to_response(replay)
+                if replay := passage.open(header, ask, partial(ask, self._scope), read):
+                    return to_response(replay)
             except Exception as error:
                 return options.refuse(error, to_response)
-            if key is not None:
-                visit.passage = passage
-                visit.enter_context(passage.watching())
+            visit.enter_context(passage.watching())
         return dispatch(*args)
 
 

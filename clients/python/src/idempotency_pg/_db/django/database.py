@@ -15,7 +15,7 @@ from ..._sql.calls import Call, Row
 from ..._sql.errors import TransactionError, is_unavailable
 from .. import hook
 from ..database import Database, Purpose
-from ..link import Isolation, Link, known_facts
+from ..link import Isolation, Link
 from .link import DjangoLink, attach_hook, connect_watched, place_of
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class DjangoDatabase(Database):
             raise ImproperlyConfigured(f"The database {using!r} must be PostgreSQL.")
         for each in connections.all(initialized_only=True):
             attach_hook(each)
-        self.is_enclosed = connection.in_atomic_block
+        self.place, self.is_enclosed = place_of(connection), connection.in_atomic_block
         self._is_pooled = bool(connection.settings_dict["OPTIONS"].get("pool"))
         self._frees_pool = frees_pool
         self._block: AbstractContextManager[object] | None = None
@@ -121,11 +121,6 @@ class DjangoDatabase(Database):
                 return DjangoLink(spare).fetch_alone(call)
             finally:
                 spare.close()
-
-    def has_keys_on(self, link: Link) -> bool:
-        place = place_of(self._connection)
-        own = known_facts.get(place)
-        return link.place == place or (own is not None and own.identity == link.facts().identity)
 
     async def in_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
         result: T = await sync_to_async(run_now)(coroutine)

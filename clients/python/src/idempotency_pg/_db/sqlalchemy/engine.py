@@ -16,7 +16,6 @@ from ..._sql.calls import Call, Row
 from ..._sql.errors import is_standby, is_unavailable
 from .. import hook
 from ..database import Server
-from ..link import Link, known_facts
 from .link import PooledLink, require_postgres
 
 T = TypeVar("T")
@@ -27,17 +26,13 @@ _SPARE = "_idempotency_pg_pool"
 class EngineServer(Server):
     def __init__(self, engine: Engine) -> None:
         self._engine, self.is_async = engine, engine.dialect.is_async
+        self.place = weakref.ref(engine.dialect)
 
     async def run(self, function: Callable[..., T], *args: object) -> T:
         return await greenlet_spawn(function, *args) if self.is_async else function(*args)
 
     async def fetch_apart(self, call: Call) -> Row:
         return await self.run(self._fetch_apart, call)
-
-    def has_keys_on(self, link: Link) -> bool:
-        place = weakref.ref(self._engine.dialect)
-        own = known_facts.get(place)
-        return link.place == place or (own is not None and own.identity == link.facts().identity)
 
     def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
         async def wait() -> T:

@@ -79,6 +79,16 @@ def require_postgres(dialect: Dialect) -> None:
         )
 
 
+@contextmanager
+def _driver_errors() -> Iterator[None]:
+    """Where SQLAlchemy wraps an error itself, it also drops a connection that was lost."""
+    try:
+        yield
+    except exc.DBAPIError as error:
+        original = error.orig or error
+        raise original from original.__cause__
+
+
 def _before_statement(method: str, cursor: object, sql: str, *rest: Any) -> bool:
     """Returns true if it has run the statement."""
     # While a dialect sets up its first connection, it runs statements without a context.
@@ -89,7 +99,8 @@ def _before_statement(method: str, cursor: object, sql: str, *rest: Any) -> bool
     is_plain = method != "do_executemany" and not context.execution_options.get("stream_results")
     if not hook.before_statement(link, sql, is_plain):
         return False
-    hook.run_alone(link, partial(getattr(context.dialect, method), cursor, sql, *rest))
+    with _driver_errors():
+        hook.run_alone(link, partial(getattr(context.dialect, method), cursor, sql, *rest))
     return True
 
 
@@ -128,7 +139,8 @@ def _attach_hook(dialect: Dialect, *_: object) -> None:
 
 def _commit(dialect: Dialect, do_commit: Callable[[Any], None], pooled: Any) -> None:
     if hook.is_watched() and isinstance(pooled, PoolProxiedConnection):
-        hook.commit(PooledLink(dialect, pooled), partial(do_commit, pooled), pooled.rollback)
+        with _driver_errors():
+            hook.commit(PooledLink(dialect, pooled), partial(do_commit, pooled), pooled.rollback)
     else:
         do_commit(pooled)
 
