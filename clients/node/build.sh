@@ -4,10 +4,9 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 # A module, not a file to read, so that the script survives a bundler.
-../../run portable | node --print \
-    '"export const PORTABLE_SQL: string = " + JSON.stringify(require("fs").readFileSync(0, "utf8")) + ";"' \
-    >src/portable.generated.ts
-sed -n "s/^default_version = \(.*\)/export const PORTABLE_VERSION = \1;/p" ../../idempotency.control >>src/portable.generated.ts
+../../run installer | node --print \
+    '"export const INSTALLER: string = " + JSON.stringify(require("fs").readFileSync(0, "utf8")) + ";"' \
+    >src/installer.generated.ts
 cp ../../LICENSE .
 # README.md links to these.
 mkdir -p docs

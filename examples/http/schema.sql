@@ -34,6 +34,6 @@ ALTER ROLE payments_service SET idle_in_transaction_session_timeout = '1min';
 GRANT USAGE ON SCHEMA idempotency TO payments_service;
 GRANT SELECT, INSERT, UPDATE ON accounts, payments, receipts, provider_charges TO payments_service;
 -- For the job that completes abandoned payments.
-GRANT SELECT (scope, key, status, expires_at, lease_expires_at, checkpoint) ON idempotency.keys TO payments_service;
+GRANT SELECT (scope, key, status, created_at, expires_at, lease_expires_at, checkpoint) ON idempotency.keys TO payments_service;
 
 INSERT INTO accounts VALUES ('alice', sha256('alice-token')), ('bob', sha256('bob-token'));

@@ -1,9 +1,9 @@
 #!/usr/bin/env node
-import { PORTABLE_SQL } from "./portable.generated.ts";
+import { INSTALLER } from "./installer.generated.ts";
 
 if (process.argv.slice(2).join(" ") === "sql") {
-  process.stdout.write(PORTABLE_SQL);
+  process.stdout.write(INSTALLER);
 } else {
-  console.error("usage: idempotency-pg sql\nPrints the script that installs the portable edition, for a migration.");
+  console.error("usage: idempotency-pg sql\nPrints the script that installs or upgrades the SQL functions, for a migration.");
   process.exitCode = 2;
 }

@@ -67,9 +67,9 @@ export async function sendWithRetries(url: string, send: Send): Promise<Response
 }
 
 function isFinal({ status, headers }: Response): boolean {
+  if (headers.get("Idempotent-Replayed") === "true") return true;
   // "In progress" need not have Retry-After. An application's own 409 comes back as a replay.
-  if (status === 409) return headers.get("Idempotent-Replayed") === "true";
-  return status < 500 && status !== 408 && status !== 429;
+  return status < 500 && ![408, 409, 429].includes(status);
 }
 
 /** The header holds seconds or a date. */

@@ -39,6 +39,15 @@ export class InProgress extends IdempotencyError {
 }
 
 /**
+ * An earlier attempt spent the key, and ended without a result. The work is not repeated.
+ * @example
+ * if (error instanceof Interrupted) await message.deadLetter();
+ */
+export class Interrupted extends IdempotencyError {
+  override name = "Interrupted";
+}
+
+/**
  * The lease ran out and another attempt took the key over. This one must stop.
  * @example
  * if (error instanceof LeaseLost) return;
@@ -125,7 +134,7 @@ export function typedError(cause: unknown): unknown {
     case "ID001":
       return new KeyReused("the key was used for another request", { cause });
     case "ID002":
-      return new InProgress("the key is leased, or its lease was abandoned", { cause });
+      return new InProgress("the key is leased, or its lease was abandoned or interrupted", { cause });
     case "ID003":
       return new LeaseLost("this attempt no longer owns the key", { cause });
     case "40001":

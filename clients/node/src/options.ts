@@ -5,6 +5,8 @@ interface Times {
   ttl?: unknown;
   wait?: unknown;
   lease?: unknown;
+  providerTtl?: unknown;
+  maxAge?: unknown;
   timeoutMs?: unknown;
 }
 
@@ -30,8 +32,8 @@ export function checkText(name: string, value: unknown): asserts value is string
   if (/\p{Surrogate}/u.test(value)) throw new InvalidInput(`the ${name} has an unpaired surrogate`);
 }
 
-export function checkTimes({ ttl, wait, lease, timeoutMs }: Times): void {
-  for (const [name, value] of Object.entries({ ttl, wait, lease })) {
+export function checkTimes({ ttl, wait, lease, providerTtl, maxAge, timeoutMs }: Times): void {
+  for (const [name, value] of Object.entries({ ttl, wait, lease, providerTtl, maxAge })) {
     // PostgreSQL would read a number as seconds, where JavaScript means milliseconds.
     if (value !== undefined && typeof value !== "string") {
       throw new TypeError(`${name} must be a PostgreSQL interval, such as "30 seconds"`);

@@ -2,9 +2,11 @@
 // and any trouble with Redis, is a miss, and PostgreSQL decides.
 import { createHash } from "node:crypto";
 import { createClient } from "@redis/client";
-import type { Attempt, ReplayCache, Stored } from "./http/core.ts";
+import type { Attempt, ReplayCache, Stored } from "./http/exchange.ts";
 
 const PATIENCE_MS = 100;
+/** So that a response which the database has erased or forgotten stops being served by itself. */
+const LONGEST_ENTRY_MS = 60_000;
 
 type Entry = Omit<Stored, "body"> & { body: string };
 
@@ -32,7 +34,7 @@ export function redisCache(address: string): ReplayCache & { close(): void } {
     const entry: Entry = { headers, status, body: body.toString("base64"), expiresAt };
     // Redis keeps an entry through the whole of its last millisecond.
     // The options of redis.set differ between versions, and each ignores those that it does not know.
-    await redis.sendCommand(["SET", entryName(attempt), JSON.stringify(entry), "PXAT", String(expiresAt - 1)]);
+    await redis.sendCommand(["SET", entryName(attempt), JSON.stringify(entry), "PXAT", String(Math.min(expiresAt - 1, Date.now() + LONGEST_ENTRY_MS))]);
   }
 
   return {

@@ -42,7 +42,7 @@ describe("the package", () => {
   });
 
   it("works under OpenTelemetry, which copies each query to add a comment", async () => {
-    assert.deepEqual(JSON.parse(await node("--import", "tsx", here("support/traced-worker.ts"))), { ran: [true, false], commented: true });
+    assert.deepEqual(JSON.parse(await node("--import", "tsx", here("support/traced-worker.ts"))), { ran: [true, false], commented: true, replayed: [false, true] });
     assert.equal(await db.rows("traced"), 1);
   });
 

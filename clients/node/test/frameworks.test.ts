@@ -22,8 +22,13 @@ import { testDatabase } from "./support/database.ts";
 import { pgPool } from "./support/drivers.ts";
 import { warningsOf } from "./support/warnings.ts";
 
+function endless(): Readable {
+  return new Readable({ read() { setImmediate(() => this.push(Buffer.alloc(1 << 20))); } });
+}
+
 describe("frameworks", () => {
   const db = testDatabase("C");
+  const portable = testDatabase("portable");
   const onError = mock.fn<(error: unknown) => void>();
   const options = { pool: db.pool, scope: () => "alice", onError, timeoutMs: 180_000, otherConnections: "allow" as const };
   const lastLogged = (): string => String(onError.mock.calls.at(-1)?.arguments[0]);
@@ -47,6 +52,7 @@ describe("frameworks", () => {
     const file = fileURLToPath(import.meta.url);
     const ways: Record<string, [onExpress.Handler, body: string]> = {
       "a file": [(_db, { res }) => res.sendFile(file, { dotfiles: "allow" }), readFileSync(file, "utf8")],
+      "a file that is awaited": [(_db, { res }) => new Promise((sent) => res.sendFile(file, { dotfiles: "allow" }, sent)), readFileSync(file, "utf8")],
       "an awaited pipeline": [(_db, { res }) => pipeline(Readable.from(["a", "b"]), res), "ab"],
       "writeHead and write": [(_db, { res }) => {
         res.writeHead(200, "OK", { "X-Note": "a" }).flushHeaders();
@@ -74,10 +80,61 @@ describe("frameworks", () => {
       assert.deepEqual([headers.date, headers["set-cookie"]], [first.headers.date, ["a=2; Path=/", "b=1; Path=/"]]);
     });
 
-    it("takes a long JSON string once maxBody allows it", async () => {
-      const { send } = route(() => new Response(), { maxBody: "30mb" });
-      assertFirst(await send({ body: JSON.stringify("x".repeat(20e6)) }), 200);
+    it("takes a long JSON string once maxBody allows it, even one of escapes", async () => {
+      for (const text of ["x".repeat(20e6), "\n".repeat(5e6)]) {
+        assertFirst(await route(() => new Response(), { maxBody: "30mb" }).send({ body: JSON.stringify(text) }), 200);
+      }
     });
+
+    it("takes 1,000 parts, and refuses more", async () => {
+      const parts = (count: number): Call => ({
+        headers: { "Content-Type": "multipart/form-data; boundary=x" },
+        body: `${'--x\r\nContent-Disposition: form-data; name="a"\r\n\r\n\r\n'.repeat(count)}--x--\r\n`,
+      });
+      const { send } = route(() => new Response(), { maxBody: "30mb" });
+      assertRefusal(await send(parts(1001)), "body-too-large");
+      assertFirst(await send(parts(1000)), 200);
+    });
+
+    it("shows a response as sent once the handler has answered", async () => {
+      const seen: boolean[] = [];
+      const { send } = route((_db, { res }) => {
+        seen.push(res.headersSent, res.writableEnded);
+        res.sendStatus(403);
+        seen.push(res.headersSent, res.writableEnded);
+      });
+      assertFirst(await send(), 403);
+      assert.deepEqual(seen, [false, false, true, true]);
+    });
+
+    it("calls a listener for the headers, and one for the finish after the commit", async () => {
+      let atFinish: Promise<number> | undefined;
+      const { send, rows } = route(async (client, { res }) => {
+        atFinish = once(res, "finish").then(rows);
+        // As on-headers does.
+        const writeHead = res.writeHead.bind(res);
+        res.writeHead = (status: number) => (res.setHeader("X-Late", "yes"), writeHead(status));
+        await pipeline(Readable.from(["a"]), res);
+        await client.query("SELECT pg_sleep(0.2)");
+      });
+      assert.deepEqual([(await send()).headers["x-late"], (await send()).headers["x-late"], await atFinish], ["yes", "yes", 1]);
+    });
+
+    const streams: Record<string, (stream: Readable) => onExpress.Handler> = {
+      "is piped": (stream) => (_db, { res }) => void stream.pipe(res),
+      "is in an awaited pipeline": (stream) => (_db, { res }) => pipeline(stream, res),
+      "is the body of a Response": (stream) => () => new Response(Readable.toWeb(stream)),
+    };
+    for (const [how, handlerOf] of Object.entries(streams)) {
+      it(`refuses and cancels an endless stream that ${how}`, async () => {
+        const stream = endless();
+        const { send, rows } = route(handlerOf(stream));
+        assertRefusal(await send(), "failed");
+        assert.match(lastLogged(), /max_response_size/);
+        await until("the stream is cancelled", () => stream.destroyed);
+        assert.equal(await rows(), 0);
+      });
+    }
 
     it("replays a key from before express.json() was mounted", async () => {
       let parse = false;
@@ -185,6 +242,17 @@ describe("frameworks", () => {
         assert.deepEqual({ ...again.headers }, { ...first.headers, "idempotent-replayed": "true" });
       });
     }
+
+    it("shows a reply as sent once the handler has answered", async () => {
+      const seen: boolean[] = [];
+      await route((_db, { res }) => void seen.push(res.sent, res.code(403).send().sent))();
+      assert.deepEqual(seen, [false, true]);
+    });
+
+    it("refuses and cancels an endless stream", async () => {
+      const stream = endless();
+      assert.deepEqual([(await route(() => stream)()).statusCode, stream.destroyed], [500, true]);
+    });
 
     it("applies the route's schemas", async () => {
       const schema = {
@@ -297,6 +365,17 @@ describe("frameworks", () => {
       return Object.assign(send, { key });
     }
 
+    it("leaves the body in the Request", async () => {
+      assert.equal(await (await route(async (_db, { req }) => new Response(await req.text()))("body")).text(), "body");
+    });
+
+    it("refuses a deep body with long numbers on the portable edition", async () => {
+      const guarded = onFetch.guard(() => new Response(), { ...options, pool: portable.pool });
+      const headers = { "Idempotency-Key": "numbers", "Content-Type": "application/json" };
+      const body = `${"[".repeat(20)}1e131071,1e131071${"]".repeat(20)}`;
+      assert.equal((await guarded(new Request("http://localhost/", { method: "POST", headers, body }))).status, 400);
+    });
+
     const exceptions: [what: string, exception: unknown, isRedirect: boolean][] = [
       ["a Response that redirects", Response.redirect("http://localhost/there", 303), true],
       ["the redirect of SvelteKit", { status: 303, location: "/there" }, true],
@@ -350,7 +429,7 @@ describe("frameworks", () => {
       assert.deepEqual(told, [
         ["rolled_back", undefined], ["rolled_back", 503], ["in_progress", 409], ["new", 201], ["replay", 201], ["reused", 422],
       ]);
-      assert.equal(lastLogged(), 'Error: {"method":"POST","path":"/a"}');
+      assert.equal(lastLogged(), `Error: {"key":"${send.key}","scope":"alice","method":"POST","path":"/a"}`);
     });
 
     it("passes on isolation and otherConnections", async () => {
@@ -360,10 +439,13 @@ describe("frameworks", () => {
       assert.deepEqual([(await stray()).status, await db.rows("stray")], [500, 0]);
     });
 
-    it("warns of an unknown option, and of a scope with a missing part", async () => {
+    it("warns of an unknown option, and refuses a scope with a missing part", async () => {
       assert.equal(await warningsOf(route(() => new Response(), { ttl: "1 hour", scope: () => "undefined.person" })), "");
       assert.match(await warningsOf(() => route(() => new Response(), { timeout: 5 } as object)), /option "timeout" is unknown/);
-      assert.match(await warningsOf(route(() => new Response(), { scope: () => "user:undefined" })), /scope has the part "undefined"/);
+      for (const scope of ["user:undefined", "shop/null/user"]) {
+        assert.equal((await route(() => new Response(), { scope: () => scope })()).status, 500);
+        assert.match(lastLogged(), /names no user/);
+      }
     });
 
     const mistakes: [object, RegExp][] = [
@@ -375,6 +457,7 @@ describe("frameworks", () => {
       [{ isolation: "snapshot" }, /isolation/],
       [{ maxBody: "lots" }, /maxBody/],
       [{ timeoutMs: "30s" }, /timeoutMs/],
+      [{ key: () => "" }, /key needs a ttl/],
       [{ ttl: 3600_000 }, /ttl.*interval/],
     ];
     for (const [mistake, message] of mistakes) {

@@ -4,9 +4,9 @@ import { randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { describe, it } from "node:test";
 import {
-  completeAbandoned, InProgress, InvalidInput, KeyReused, type Lease, leased, LeaseLost, lookup, once, TransactionMisuse,
+  apart, completeAbandoned, InProgress, Interrupted, InvalidInput, KeyReused, type Lease, leased, LeaseLost, lookup, once,
+  providerKey, spend, TransactionMisuse,
 } from "idempotency-pg";
-import { joining } from "idempotency-pg/joining";
 import pg from "pg";
 import { until } from "../../suite/src/http.ts";
 import { editions, testDatabase } from "./support/database.ts";
@@ -36,16 +36,21 @@ for (const edition of editions) describe(`jobs on the ${edition} edition`, () =>
   const db = testDatabase(edition);
   const { pool } = db;
 
-  function job(on: Pick<pg.Pool, "query"> = pool) {
+  function job() {
     const key = randomUUID();
     const name = { key, scope: "jobs", timeoutMs: 180_000 };
-    const write = (tx = on): Promise<unknown> => tx.query("INSERT INTO work (mark) VALUES ($1)", [key]);
+    const write = (tx: Pick<pg.Pool, "query"> = pool): Promise<unknown> => tx.query("INSERT INTO work (mark) VALUES ($1)", [key]);
     return {
       name,
       options: { ...name, lease: "1h" },
       write,
       rows: () => db.rows(key),
       stored: () => db.value("SELECT checkpoint FROM idem_lookup($1, 'jobs')", key),
+      untilRenewed: async () => {
+        const end = () => db.value<string>("SELECT lease_expires_at::text FROM idem_lookup($1, 'jobs')", key);
+        const before = await end();
+        await until("the lease is renewed", async () => (await end()) !== before);
+      },
       untilAbandoned: () => until("the lease runs out", async () => (await lookup(pool, name)).status === "abandoned"),
     };
   }
@@ -167,7 +172,7 @@ for (const edition of editions) describe(`jobs on the ${edition} edition`, () =>
       "comes twice": [(lease) => lease.step("a", () => 1).then(() => lease.step("a", never)), /"a" came twice/],
       "comes after the finish": [(lease) => lease.finish(() => 1).then(() => lease.step("a", never)), /after the finish/],
       "comes inside writes": [(lease) => lease.step("a", () => 1, () => lease.step("b", never)), /inside a lease's writes/],
-      "is not awaited": [(lease) => void lease.step("a", () => new Promise(() => {})), /"a" is still running/],
+      "is not awaited": [(lease) => void lease.step("a", () => new Promise(() => {})).catch(() => {}), /"a" is still running/],
     };
     for (const [what, [work, message]] of Object.entries(misuses)) {
       it(`is refused if it ${what}`, () => assert.rejects(leased(pool, job().options, work), { name: "TransactionMisuse", message }));
@@ -180,13 +185,9 @@ for (const edition of editions) describe(`jobs on the ${edition} edition`, () =>
   });
 
   describe("a lease", () => {
-    it("is renewed after a step, and for a released program not at all", async () => {
-      const [renewed, plain] = [job(), job()];
-      await leased(pool, { ...renewed.options, lease: "1s" }, async (lease) => {
-        await lease.step("a", () => 1);
-        await leased(pool, { ...plain.options, lease: "1100ms" }, plain.untilAbandoned);
-        await until("it is renewed", async () => (await lookup(pool, renewed.name)).status === "in_progress");
-      });
+    it("is renewed from its start", async () => {
+      const { options, untilRenewed } = job();
+      await leased(pool, { ...options, lease: "600ms" }, untilRenewed);
     });
 
     it("takes no connection for a renewal while a step's writes have locked the key", async (t) => {
@@ -233,17 +234,50 @@ for (const edition of editions) describe(`jobs on the ${edition} edition`, () =>
       assert.equal(await rows(), 0);
     });
 
-    it("lets its writes and those of once join, and refuses a write in between", async (t) => {
-      const shared = new (joining(pg).Pool)({ ...db.address, max: 1 });
-      t.after(() => shared.end());
-      const { name, options, write, rows } = job(shared);
-      await assert.rejects(once(shared, name, () => write().then(fail)), RangeError);
-      await assert.rejects(leased(shared, options, (lease) => lease.step("a", () => 1, () => write().then(fail))), RangeError);
-      await assert.rejects(leased(shared, options, (lease) => lease.finish(() => write().then(fail))), RangeError);
-      await assert.rejects(leased(shared, { ...options, otherConnections: "refuse" }, () => write()), TransactionMisuse);
+    it("refuses a write outside its steps and its finish", async () => {
+      const { options, write, rows } = job();
+      await assert.rejects(leased(pool, options, () => write()), TransactionMisuse);
       assert.equal(await rows(), 0);
-      await leased(shared, options, (lease) => lease.step("a", () => 1, () => write()).then(() => lease.finish(() => write().then(() => 1))));
-      assert.equal(await rows(), 2);
+    });
+
+    it("is renewed while the application fills its pool", async (t) => {
+      const single = new pg.Pool({ ...db.address, max: 1 });
+      t.after(() => single.end());
+      const { options, untilRenewed } = job();
+      await leased(single, { ...options, lease: "600ms" }, async () => {
+        const client = await single.connect();
+        await untilRenewed().finally(() => client.release());
+      });
+    });
+
+    it("takes 100 steps, and refuses one more before its call", async () => {
+      await assert.rejects(leased(pool, job().options, async (lease) => {
+        for (let i = 0; i < 100; i++) await lease.step(String(i), () => i);
+        await lease.step("one more", never);
+      }), { name: "InvalidInput", message: /"one more" is past the limit of 100 steps/ });
+    });
+
+    it("gives providerKey the step's key from anywhere below it, and then keeps the key for providerTtl", async () => {
+      const days = async (name: { key: string; scope: string }) => Math.round(((await lookup(pool, name)).expiresAt!.getTime() - Date.now()) / 864e5);
+      const [asking, short, plain] = [job(), job(), job()];
+      await leased(pool, asking.options, async (lease) => {
+        const inWrites = await lease.step("a", (key) => key, async () => assert.ok(await providerKey("b")));
+        assert.deepEqual([await providerKey("a"), await apart(() => providerKey("a"))], [inWrites, inWrites]);
+      });
+      await leased(pool, { ...short.options, providerTtl: "3 days" }, (lease) => lease.finish(() => providerKey("a")));
+      await leased(pool, plain.options, () => {});
+      assert.deepEqual([await days(asking.name), await days(short.name), await days(plain.name)], [60, 3, 1]);
+      assert.equal(await providerKey("a"), undefined);
+      for (const call of [() => providerKey("a"), spend]) await assert.rejects(once(pool, job().name, call), /needs a lease/);
+    });
+
+    it("is interrupted if it fails after spend, and no job runs it again", async () => {
+      const { name, options } = job();
+      await assert.rejects(leased(pool, options, () => spend().then(fail)), RangeError);
+      assert.equal((await lookup(pool, name)).status, "interrupted");
+      await assert.rejects(leased(pool, options, never), Interrupted);
+      await assert.rejects(once.withResult(pool, name, never), Interrupted);
+      await assert.rejects(once(pool, name, never), InProgress);
     });
   });
 
@@ -255,10 +289,30 @@ for (const edition of editions) describe(`jobs on the ${edition} edition`, () =>
       }
       const errors: unknown[] = [];
       const run = (work: Work) => completeAbandoned(pool, { kind, lease: "1h", limit: 1, onError: (error) => errors.push(error) }, work);
-      assert.deepEqual(await run(fail), { completed: 0, failed: 1 });
+      assert.deepEqual(await run(fail), { completed: 0, failed: 1, overdue: 0 });
       assert.match(String(errors), new RegExp(`${jobs[0]!.name.key}.*on purpose`));
-      assert.deepEqual(await run(async (lease) => [lease.key, lease.request, await lease.step("a", never)]), { completed: 1, failed: 0 });
+      assert.deepEqual(await run(async (lease) => [lease.key, lease.request, await lease.step("a", never)]), { completed: 1, failed: 0, overdue: 0 });
       assert.deepEqual((await lookup(pool, jobs[1]!.name)).result, [jobs[1]!.name.key, { n: 1 }, 1]);
+    });
+
+    it("leaves alone a key that is older than maxAge, and names it", async () => {
+      const [kind, { options }] = [randomUUID(), job()];
+      await assert.rejects(leased(pool, { ...options, kind }, (lease) => lease.step("a", fail)), RangeError);
+      const errors: unknown[] = [];
+      const counts = await completeAbandoned(pool, { kind, lease: "1h", maxAge: "1 microsecond", onError: (error) => errors.push(error) }, never);
+      assert.deepEqual(counts, { completed: 0, failed: 0, overdue: 1 });
+      assert.match(String(errors), new RegExp(`older than maxAge.*${options.key}`));
+    });
+
+    it("leaves alone a key that was spent after it was listed", async () => {
+      const [kind, first, second] = [randomUUID(), job(), job()];
+      await assert.rejects(leased(pool, { ...first.options, kind }, (lease) => lease.save(1).then(fail)), RangeError);
+      await assert.rejects(leased(pool, { ...second.options, kind }, (lease) => lease.save(1).then(fail)), RangeError);
+      const counts = await completeAbandoned(pool, { kind, lease: "1h" }, async (lease: Lease<pg.ClientBase>) => {
+        assert.equal(lease.key, first.name.key);
+        await assert.rejects(leased(pool, second.options, () => spend().then(fail)), RangeError);
+      });
+      assert.deepEqual([counts, (await lookup(pool, second.name)).status], [{ completed: 1, failed: 0, overdue: 0 }, "interrupted"]);
     });
 
     it("needs only the grant that its error names", async (t) => {
@@ -273,7 +327,7 @@ for (const edition of editions) describe(`jobs on the ${edition} edition`, () =>
       const run = () => completeAbandoned(own, { kind, lease: "1h" }, () => {});
       const [grant] = /GRANT .* TO/.exec(await run().then(never, (error: Error) => error.message))!;
       await pool.query(`${grant} ${role}`);
-      assert.deepEqual(await run(), { completed: 1, failed: 0 });
+      assert.deepEqual(await run(), { completed: 1, failed: 0, overdue: 0 });
       await assert.rejects(own.query("SELECT response_body FROM idempotency.keys"), { code: "42501" });
     });
   });

@@ -108,7 +108,7 @@ describe("a leased route", () => {
     const stray: RouteHandler = (_lease, { scope }) => pool.query("INSERT INTO work (mark) VALUES ($1)", [scope]).then(created, created);
     const { scope, send, errors } = route(stray, { otherConnections: "refuse" });
     assert.deepEqual([(await send()).status, await db.rows(scope)], [500, 0]);
-    assert.match(String(errors), /outside its steps and its finish/);
+    assert.match(String(errors), /outside the lease.s steps and its finish/);
   });
 
   it("lets duplicates wait without the connection that the first attempt needs, and no longer than they may", async (t) => {
@@ -153,8 +153,8 @@ describe("a leased route", () => {
     const body = new FormData();
     body.set("item", "thé");
     await send({ body });
-    assert.deepEqual(await complete((_lease, input) => (input as { req?: unknown }).req), { completed: 0, failed: 1 });
-    assert.deepEqual(await complete(() => new Response(null, { status: 429 })), { completed: 0, failed: 1 });
+    assert.deepEqual(await complete((_lease, input) => (input as { req?: unknown }).req), { completed: 0, failed: 1, overdue: 0 });
+    assert.deepEqual(await complete(() => new Response(null, { status: 429 })), { completed: 0, failed: 1, overdue: 0 });
     assert.match(String(errors), /has no req.*answered 429/);
     await complete(async (lease, { formData }) => Response.json([lease.target, (await formData()).get("item"), await lease.step("a", never)]));
     assert.deepEqual(await (await state()).response!.json(), ["/orders?a=1", "thé", 1]);
@@ -235,7 +235,7 @@ describe("a leased route", () => {
       };
       const serve = guard.leased(handler, { database: driver.source as never, scope: () => scope, lease, kind: scope, timeoutMs: 180_000 });
       assert.equal((await serve(new Request("http://shop/", { method: "POST", headers: { "Idempotency-Key": "k" } }))).status, 503);
-      assert.deepEqual(await completeAbandoned(driver.source, { kind: scope, lease }, handler), { completed: 1, failed: 0 });
+      assert.deepEqual(await completeAbandoned(driver.source, { kind: scope, lease }, handler), { completed: 1, failed: 0, overdue: 0 });
       assert.deepEqual([(await lookup(driver.source, { scope, key: "k" })).response?.status, await db.rows(scope)], [201, 2]);
     });
   });

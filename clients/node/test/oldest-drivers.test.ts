@@ -14,7 +14,7 @@ const oldest = (name: string): string => /[\d.]+/.exec(peerDependencies[name]!)!
 
 describe("the oldest versions of the database libraries", () => {
   const project = mkdtempSync(join(tmpdir(), "idempotency-pg-"));
-  const tests = join(project, "node/test");
+  const tests = join(project, "clients/node/test");
   // Prisma fetches no engine if it is given a file for each. The tests use its Rust engine as WebAssembly.
   const prisma = { CHECKPOINT_DISABLE: "1", PRISMA_SCHEMA_ENGINE_BINARY: "/bin/false", PRISMA_QUERY_ENGINE_LIBRARY: "/bin/false" };
   const env = { ...process.env, ...prisma, NODE_TEST_CONTEXT: undefined };
@@ -29,13 +29,12 @@ describe("the oldest versions of the database libraries", () => {
     await run("npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", "--legacy-peer-deps", process.env.TARBALL!,
       ...libraries.map((name) => `${name}@${oldest(name)}`),
       ...["prisma", "@prisma/adapter-pg"].map((name) => `${name}@${oldest("@prisma/client")}`),
-      `postgres3@npm:postgres@${oldest("postgres")}`, "postgres@4.0.0", "typeorm@0.3.20", "sequelize@6.28.0");
-    cpSync(here("../../suite"), join(project, "suite"), { recursive: true });
+      `postgres3@npm:postgres@${oldest("postgres")}`, "postgres@4.0.0");
+    cpSync(here("../../suite"), join(project, "clients/suite"), { recursive: true });
     cpSync(here("."), tests, { recursive: true, filter: (path) => !/\/(?:apps|generated|tsconfig\.json)$/.test(path) });
 
-    // These two cannot join in that way in their oldest versions, and a test's hooks run even if it is not selected.
-    const applications = join(tests, "support/applications.ts");
-    writeFileSync(applications, readFileSync(applications, "utf8").replace(/^ {2}"(?:Prisma|Knex)": .*\n/gm, ""));
+    // The tests find the portable edition through this.
+    writeFileSync(join(project, "run"), `#!/bin/sh\nexec "${here("../../../run")}" "$@"\n`, { mode: 0o755 });
 
     const schema = join(tests, "prisma/schema.prisma");
     writeFileSync(schema, readFileSync(schema, "utf8")
@@ -47,18 +46,13 @@ describe("the oldest versions of the database libraries", () => {
       "{ default: new WebAssembly.Module(require('fs').readFileSync(`${__dirname}/query_engine_bg.wasm`)) }"));
     mkdirSync(join(tests, "prisma/generated"));
     writeFileSync(join(tests, "prisma/generated/client.ts"), `import { createRequire } from "node:module";
-      export const { PrismaClient } = createRequire(import.meta.url)("../../../../node_modules/.prisma/client/wasm.js");`);
+      export const { PrismaClient } = createRequire(import.meta.url)("../../../../../node_modules/.prisma/client/wasm.js");`);
   });
   after(() => rmSync(project, { recursive: true }));
 
-  it("include a Prisma whose Rust engine is refused the joining pool", async () => {
-    await assert.rejects(run(process.execPath, "--eval", `const { PrismaClient } = require("./node_modules/.prisma/client/index.js");
-      require("idempotency-pg/joining").joiningPrisma(new PrismaClient());`), /Rust engine.*cannot join/);
-  });
-
   const SELECTION = {
     "drivers": "^drivers on the C edition$",
-    "joining": "^(pg|TypeORM|Sequelize|Knex with its own pool|the set-up of a connection)$",
+    "middleware-drivers": "^the middleware on the C edition$",
     "pglite": "",
     "redis": "",
   };

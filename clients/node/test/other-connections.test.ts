@@ -1,13 +1,11 @@
-// Writes that bypass the key's transaction, on a pool that cannot join.
+// Writes that bypass the key's transaction.
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { after, before, describe, it } from "node:test";
 import { PrismaPg } from "@prisma/adapter-pg";
-import { once } from "idempotency-pg";
+import { apart, once } from "idempotency-pg";
 import { guard } from "idempotency-pg/fetch";
-import { apart, joining, joiningPrisma } from "idempotency-pg/joining";
 import { fromPrisma } from "idempotency-pg/prisma";
-import pg from "pg";
 import { writeIn } from "../src/database/sql-effects.ts";
 import { PrismaClient } from "./prisma/generated/client.ts";
 import { testDatabase } from "./support/database.ts";
@@ -16,24 +14,33 @@ import { warningsOf } from "./support/warnings.ts";
 
 describe("a write on another connection", () => {
   const db = testDatabase("C");
-  const job = (otherConnections?: "refuse" | "allow") => ({ key: randomUUID(), scope: "", timeoutMs: 180_000, otherConnections });
+  const job = () => ({ key: randomUUID(), scope: "", timeoutMs: 180_000 });
 
   for (const name of driverNames) describe(name, () => {
     let driver: Driver;
     before(() => (driver = drivers[name](db.address)));
     after(() => driver.close());
 
-    it("is refused on request, even if the work catches that", async () => {
-      const options = job("refuse");
+    it("is refused, even if the work catches that", async () => {
+      const options = job();
       await assert.rejects(once(driver.source, options, async (tx) => {
         await driver.write(tx, options.key);
         await driver.write(driver.root, options.key).then(undefined, () => {});
-      }), { name: "TransactionMisuse", message: /"INSERT INTO "?work"?" on another connection.*joining/ });
+      }), { name: "TransactionMisuse", message: /on another connection.*middleware.*apart/ });
+      assert.equal(await db.rows(options.key), 0);
+    });
+
+    it("is refused inside a function, and in a transaction of the application's", async () => {
+      const options = job();
+      const call = (on: unknown) => driver.run(on, `SELECT write_mark('${options.key}')::text`);
+      for (const write of [() => call(driver.root), () => driver.transaction(async (tx) => call(tx))]) {
+        await assert.rejects(once(driver.source, options, write), { name: "TransactionMisuse", message: /a write on another connection/ });
+      }
       assert.equal(await db.rows(options.key), 0);
     });
 
     it("is not confused with a read, with a write on db, or with one that is apart", async () => {
-      const options = job("refuse");
+      const options = job();
       await once(driver.source, options, async (tx) => {
         await driver.outside();
         await driver.nest(tx, async (inner) => driver.write(inner, options.key));
@@ -43,7 +50,7 @@ describe("a write on another connection", () => {
     });
   });
 
-  it("gives one warning for each route, without the data, unless it is allowed", async (t) => {
+  it("can give one warning for each route, without the data, or be allowed", async (t) => {
     const hidden = pgPool(db.address);
     t.after(() => hidden.end());
     const twice = (options = {}) => warningsOf(async () => {
@@ -51,10 +58,10 @@ describe("a write on another connection", () => {
         await tx.query("SELECT 1");
         await hidden.query("INSERT INTO work (mark) VALUES ('secret')");
         return new Response();
-      }, { pool: db.pool, scope: () => "", required: false, ...options });
+      }, { pool: db.pool, scope: () => "", required: false, otherConnections: "warn", ...options });
       for (let i = 0; i < 2; i++) assert.equal((await route(new Request("http://localhost/"))).status, 200);
     });
-    for (const warnings of [await twice(), await twice()]) assert.match(warnings, /^the guarded work ran "INSERT INTO work" on another [^\n]*$/);
+    for (const warnings of [await twice(), await twice()]) assert.match(warnings, /^the write "INSERT INTO work" on another [^\n]*$/);
     assert.equal(await twice({ otherConnections: "allow" }), "");
   });
 
@@ -63,14 +70,14 @@ describe("a write on another connection", () => {
     t.after(() => single.end());
     const client = await single.connect();
     const waiting = single.query("INSERT INTO work (mark) VALUES ('waited')");
-    await once(db.pool, job("refuse"), async () => {
+    await once(db.pool, job(), async () => {
       client.release();
       await waiting;
     });
     assert.equal(await db.rows("waited"), 1);
   });
 
-  it("is told from a read by its text", () => {
+  it("is told from a read by its text, where it cannot be followed to its commit", () => {
     const cases = {
       "/* a */ insert into public.work values ('x')": "INSERT INTO public.work",
       "SELECT 1; DELETE FROM work": "DELETE FROM work",
@@ -84,15 +91,6 @@ describe("a write on another connection", () => {
     for (const [text, write] of Object.entries(cases)) assert.equal(writeIn(text), write, text);
   });
 
-  // Not in joining.test.ts, because joiningPrisma holds for the whole process.
-  it("includes the batches of a Prisma client on a joining pool, until it is given to joiningPrisma", async (t) => {
-    const pool = new (joining(pg).Pool)(db.address);
-    t.after(() => pool.end());
-    const prisma = new PrismaClient({ adapter: new PrismaPg(pool) });
-    assert.match(await warningsOf(() => once(pool, job(), () => prisma.work.count())), /pass it to joiningPrisma/);
-    assert.equal(joiningPrisma(prisma), prisma);
-  });
-
   it("includes the tenant of a Prisma extension, which fromPrisma refuses to lose", async (t) => {
     const prisma = new PrismaClient({ adapter: new PrismaPg(db.address) });
     t.after(() => prisma.$disconnect());
@@ -101,7 +99,7 @@ describe("a write on another connection", () => {
         return (await prisma.$transaction([prisma.$executeRaw`SELECT set_config('app.tenant', '1', TRUE)`, query(args)]))[1];
       } } },
     });
-    await assert.rejects(once(fromPrisma(tenant), job(), (tx) => tx.work.findMany()), /ran without it: use the joining pool/);
+    await assert.rejects(once(fromPrisma(tenant), job(), (tx) => tx.work.findMany()), /ran without it: use the middleware/);
     assert.equal(await once(fromPrisma(tenant), job(), () => tenant.work.findMany()), true);
   });
 });

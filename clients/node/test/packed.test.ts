@@ -4,12 +4,15 @@ import { execFile, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { copyFileSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, describe, it } from "node:test";
 import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
 import express from "express";
+import { idempotency, sendProblem } from "idempotency-pg/express";
+import Stripe from "stripe";
 import { assertFirst, assertMismatch, assertReplay, call, listen } from "../../suite/src/http.ts";
 import { testDatabase } from "./support/database.ts";
 
@@ -32,9 +35,9 @@ describe("the packed package", () => {
   before(async () => {
     writeFileSync(join(project, "package.json"), "{}");
     const others = ["express", "pg", "hono", "@hono/node-server", "drizzle-orm", "fastify", "postgres", "got", "ky",
-      "@redis/client", "@types/express", "@types/pg", "@types/node", "rxjs", "reflect-metadata"];
+      "@redis/client", "@types/express", "@types/pg", "@types/node", "rxjs", "reflect-metadata", "@opentelemetry/api"];
     // The newest versions of these are only ES modules.
-    const requirable = ["@nestjs/common@10.4.0", "kysely@0.28.21"];
+    const requirable = ["@nestjs/common@10.4.0", "@nestjs/core@10.4.0", "kysely@0.28.21"];
     await run("npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", process.env.TARBALL!, ...requirable, ...others.map(locked));
     for (const [, code] of read("../README.md").matchAll(/^```js\n(.*?)^```/gms)) {
       writeFileSync(join(project, /^\/\/ (\S+)\n/.exec(code!)![1]!), code!);
@@ -88,6 +91,53 @@ describe("the packed package", () => {
     assert.equal((await call(server.url, { key: "declined", body: JSON.stringify({ item: "declined" }) })).status, 402);
   });
 
+  it("runs the example of a checkout, which passes the same key in each attempt", async (t) => {
+    const { checkout } = await load("checkout.mjs");
+    t.mock.method(console, "error", () => {});
+    const keys: unknown[] = [];
+    const provider = await listen((req, res) => {
+      keys.push(req.resume().headers["idempotency-key"]);
+      res.writeHead(keys.length === 1 ? 500 : 200).end(keys.length === 1 ? '{"error": {}}' : '{"id": "ch_1"}');
+    });
+    const stripe = new Stripe("sk_test_1", { host: "127.0.0.1", port: new URL(provider.url).port, protocol: "http", maxNetworkRetries: 0, telemetry: false });
+    const server = await listen(express().use(idempotency({ pool: db.pool, scope: () => "alice" }), async (_req, res) => {
+      res.status(201).json(await checkout!(db.pool, stripe, { item: "checked out", amount: 100 }));
+    }, sendProblem));
+    t.after(provider.close);
+    t.after(server.close);
+    const statuses = [];
+    for (let i = 0; i < 3; i++) statuses.push((await call(server.url, { key: "checkout" })).status);
+    assert.deepEqual([statuses, keys, await orders("checked out")], [[500, 201, 201], [keys[0], keys[0]], 1]);
+  });
+
+  it("runs the example of a webhook", async (t) => {
+    const { webhook } = await load("webhook.mjs");
+    const stripe = new Stripe("sk_test_1");
+    const credit: express.RequestHandler = (_req, res) => db.pool.query("INSERT INTO orders (item) VALUES ('credit')").then(() => res.sendStatus(200));
+    const server = await listen(express().use(await webhook!(db.pool, stripe, "whsec_1", credit) as express.Router));
+    t.after(server.close);
+    async function deliver(secret: string, pending: number): Promise<number> {
+      const payload = JSON.stringify({ id: "evt_1", object: "event", pending_webhooks: pending });
+      const headers = { "Stripe-Signature": stripe.webhooks.generateTestHeaderString({ payload, secret }) };
+      return (await call(server.url, { path: "/webhook", body: payload, headers })).status;
+    }
+    assert.deepEqual([await deliver("forged", 2), await deliver("whsec_1", 2), await deliver("whsec_1", 1), await orders("credit")], [400, 200, 200, 1]);
+  });
+
+  it("runs the examples of onOutcome", async (t) => {
+    const { metrics } = createRequire(join(project, "package.json"))("@opentelemetry/api") as { metrics: { setGlobalMeterProvider(provider: object): void } };
+    const add = t.mock.fn<(count: number, attributes: object) => void>();
+    metrics.setGlobalMeterProvider({ getMeter: () => ({ createCounter: () => ({ add }) }) });
+    const log = t.mock.method(console, "log", () => {});
+    for (const onOutcome of Object.values(await load("outcomes.mjs"))) {
+      const server = await listen(express().use(idempotency({ pool: db.pool, scope: () => "alice", onOutcome }), (_req, res) => res.sendStatus(201)));
+      t.after(server.close);
+      await call(server.url, { key: "told" });
+    }
+    assert.deepEqual(add.mock.calls.map((made) => made.arguments), [[1, { outcome: "new", method: "POST" }]]);
+    assert.deepEqual(JSON.parse(log.mock.calls[0]!.arguments[0] as string), { outcome: "replay", key: "told", scope: "alice", method: "POST", path: "/orders", status: 201 });
+  });
+
   it("runs the example of an error format", async () => {
     const { formatProblem } = await load("stripe-format.mjs");
     const response = (await formatProblem!({ status: 422, type: "type", message: "message" })) as Response;
@@ -112,7 +162,7 @@ describe("the packed package", () => {
     const names = JSON.stringify(Object.keys(exports).map((path) => join("idempotency-pg", path)));
     const script = `${names}.map((name) => Object.keys(require(name)).sort()).join()`;
     const loaded = await run(process.execPath, "--print", script);
-    assert.match(loaded, /install.*guard.*fromPrisma.*Idempotent.*joining/);
+    assert.match(loaded, /install.*guard.*fromPrisma.*Idempotent/);
     assert.equal(await run(process.execPath, "--no-experimental-require-module", "--print", script), loaded);
   });
 
@@ -122,6 +172,6 @@ describe("the packed package", () => {
   });
 
   it("prints the script for a migration", async () => {
-    assert.equal(await run("node_modules/.bin/idempotency-pg", "sql"), await run(join(process.cwd(), "run"), "portable"));
+    assert.equal(await run("node_modules/.bin/idempotency-pg", "sql"), await run(join(process.cwd(), "run"), "installer"));
   });
 });

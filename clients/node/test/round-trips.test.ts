@@ -3,10 +3,9 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import net from "node:net";
 import { describe, it, type TestContext } from "node:test";
-import { guard, type Options } from "idempotency-pg/fetch";
+import { guard, idempotency, type MiddlewareOptions, type Options } from "idempotency-pg/fetch";
 import { testDatabase } from "./support/database.ts";
-import { type DriverName, drivers } from "./support/drivers.ts";
-import { sourceOf } from "./support/service.ts";
+import { type DriverName, drivers, sourceOf } from "./support/drivers.ts";
 
 const ADDED: Record<DriverName, number> = {
   "pg": 0, "pg-pipeline": 0, "postgres": 0, "postgres3": 1, "drizzle-pg": 0, "drizzle-postgres": 0,
@@ -72,6 +71,33 @@ describe("a new request", () => {
       await send("secret");
       assert.equal(seen.roundTrips, PLAIN + added);
       assert.ok(seen.sent.includes("secret"));
+      assert.doesNotMatch([...statements(seen.sent)].join(), /secret|736563726574/);
+    });
+  }
+
+  const UNDER_MIDDLEWARE: [DriverName, inTransaction: number, alone: number][] = [
+    ["pg", 2, 2], ["pg-pipeline", 2, 2], ["knex", 2, 2], ["postgres", 2, 4], ["postgres3", 4, 6],
+  ];
+  for (const [name, inTransaction, alone] of UNDER_MIDDLEWARE) {
+    it(`takes ${inTransaction} more under the middleware with ${name}, ${alone} for a lone statement, and none without a key`, async (t) => {
+      const seen = await countingProxy(t, ++port);
+      const driver = drivers[name]({ ...db.address, port, max: 1 });
+      t.after(() => driver.close());
+      const insert = async (on: unknown) => driver.run(on, "INSERT INTO work (mark) VALUES ('')");
+      const application = idempotency(async (req) => {
+        await (req.method === "POST" ? driver.transaction(insert) : insert(driver.root));
+        return new Response("secret");
+      }, { ...sourceOf(driver), scope: () => `${name} middleware`, lease: "1 hour" } as MiddlewareOptions);
+      async function count(method: string, key?: string): Promise<number> {
+        Object.assign(seen, { roundTrips: 0, sent: Buffer.alloc(0) });
+        assert.equal((await application(new Request("http://localhost/", { method, headers: key ? { "Idempotency-Key": key } : {} }))).status, 200);
+        return seen.roundTrips;
+      }
+
+      await count("POST", "connect");
+      await count("POST", "prepare");
+      assert.deepEqual([await count("POST"), await count("PUT")], [PLAIN, 1]);
+      assert.deepEqual([await count("POST", "a"), await count("PUT", "secret")], [PLAIN + inTransaction, 1 + alone]);
       assert.doesNotMatch([...statements(seen.sent)].join(), /secret|736563726574/);
     });
   }

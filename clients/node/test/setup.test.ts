@@ -48,33 +48,16 @@ describe("install", () => {
     });
   }
 
-  const setVersion = (db: TestDatabase, version: string) => db.pool.query(
-    `CREATE OR REPLACE FUNCTION idempotency.portable_version() RETURNS text LANGUAGE sql STABLE RETURN '${version}'`);
-  const functions = (db: TestDatabase) =>
-    db.value<string>("SELECT string_agg(xmin::text, ',' ORDER BY oid) FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace");
-
-  it("leaves this version and a newer one alone for any role, and an older one for all but the installer", async (t) => {
-    const { db } = await emptyDatabase(t);
-    await Promise.all([install(db.pool), install(db.pool)]);
-    const current = await db.value<string>("SELECT idempotency.portable_version()");
-    const user = await db.addRole("service");
-    await db.pool.query(`GRANT USAGE ON SCHEMA idempotency TO ${user}`);
-    const [granted, superuser] = [user, process.env.PGUSER].map((user) => pgPool({ ...db.address, user })) as [pg.Pool, pg.Pool];
-    t.after(() => Promise.all([granted.end(), superuser.end()]));
-
-    for (const version of [current, "0.10.0"]) {
-      await setVersion(db, version);
-      const before = await functions(db);
-      assert.equal(await warningsOf(() => Promise.all([db.pool, granted, superuser].map((pool) => install(pool)))), "");
-      assert.equal(await functions(db), before);
-    }
-    await setVersion(db, "0.2.0");
-    assert.match(await warningsOf(() => install(granted)), /keeps version 0\.2\.0/);
-    await install(db.pool);
-    assert.equal(await db.value("SELECT idempotency.portable_version()"), current);
+  it("passes on the warning that another role's older version stays", async (t) => {
+    const db = await new TestDatabase().create("portable");
+    t.after(() => db.pool.end());
+    await db.pool.query("CREATE OR REPLACE FUNCTION idempotency.portable_version() RETURNS text LANGUAGE sql STABLE RETURN '0.2.0'");
+    const other = pgPool({ ...db.address, user: await db.addRole("service") });
+    t.after(() => other.end());
+    assert.match(await warningsOf(() => install(other)), /keeps version 0\.2\.0/);
   });
 
-  for (const schema of [undefined, "keys of \"all\" $unless_installed$ $&", "idempotency"]) {
+  for (const schema of [undefined, "keys of all; é", "idempotency"]) {
     it(`serves every tenant, with the functions in ${schema ?? "the first one's schema"}`, async (t) => {
       const { db } = await emptyDatabase(t);
       await db.pool.query("CREATE SCHEMA first; CREATE SCHEMA second");
@@ -89,14 +72,6 @@ describe("install", () => {
       assert.equal(await db.value(where), schema ?? "first");
     });
   }
-
-  it("brings back the functions after their schema was dropped", async (t) => {
-    const { db } = await emptyDatabase(t);
-    await install(db.pool);
-    await db.pool.query("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
-    await install(db.pool);
-    assert.equal(await once(db.pool, job, () => {}), true);
-  });
 
   it("joins the transaction of a Knex migration, which the guard refuses to end", async (t) => {
     const { db, installed } = await emptyDatabase(t);

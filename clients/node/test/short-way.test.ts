@@ -1,14 +1,11 @@
 // The package's fingerprint against the database's, and the guard on and off the short way.
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { describe, it } from "node:test";
-import { fileURLToPath } from "node:url";
-import { install } from "idempotency-pg";
 import { guard } from "idempotency-pg/fetch";
 import pg from "pg";
 import { fingerprint } from "../src/http/short-way.ts";
 import { storedRequest } from "../src/http/stored-request.ts";
-import { testDatabase } from "./support/database.ts";
+import { portableScript, testDatabase } from "./support/database.ts";
 
 const SEED = Number(process.env.IDEM_TEST_SEED ?? 1);
 const PIECES = ["", "a", "b", "aa", "\\u0061", "é", "\\u00e9", "€", "\uffff", "😀", "\\ud83d\\ude00", "\\ud800", "\\u0000",
@@ -83,7 +80,7 @@ describe("the short way", () => {
     await superuser.end();
     const pool = new pg.Pool({ ...db.address, database: `${db.name}_latin` });
     t.after(() => pool.end());
-    await install(pool);
+    await pool.query(portableScript());
     assert.equal(await post("a", '"é"', pool), "general");
   });
 
@@ -91,7 +88,7 @@ describe("the short way", () => {
     assert.equal(await post("before", "1"), "short");
     const superuser = new pg.Client({ database: db.name });
     await superuser.connect();
-    await superuser.query(execFileSync(fileURLToPath(new URL("../../../run", import.meta.url)), ["portable", "--to-c"], { encoding: "utf8" }));
+    await superuser.query(portableScript("--to-c"));
     await superuser.end();
     assert.deepEqual([await post("before", "1.0"), await post("before", "2")], ["replay", "422"]);
   });

@@ -3,8 +3,7 @@ import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { guard, type Options } from "idempotency-pg/fetch";
 import { editions, testDatabase } from "./support/database.ts";
-import { driverNames, drivers } from "./support/drivers.ts";
-import { sourceOf } from "./support/service.ts";
+import { driverNames, drivers, sourceOf } from "./support/drivers.ts";
 
 for (const edition of editions) describe(`a read-only connection to the ${edition} edition`, () => {
   const db = testDatabase(edition);

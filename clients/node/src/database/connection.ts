@@ -1,14 +1,6 @@
 // What the core needs from a driver, and the two ways in which a driver can provide it.
-import type pg from "pg";
 import type { Gate } from "./gate.ts";
-
-/** Every parameter and column is text or bytea, so that no driver or type parser converts one. */
-export interface Statement {
-  text: string;
-  values: (string | Buffer | null)[];
-  /** A PostgreSQL interval: how long the statement may wait for another attempt. */
-  wait?: string;
-}
+import { plain, type Statement } from "./statements.ts";
 
 export const ISOLATION_LEVELS = ["read committed", "repeatable read", "serializable"] as const;
 export type Isolation = (typeof ISOLATION_LEVELS)[number];
@@ -18,12 +10,14 @@ export type Row = Record<string, string | null>;
 /** A source of transactions of the type Db. Get one from an adapter: its members may change. */
 export interface Database<Db> {
   connect(): Promise<Connection<Db>>;
+  /** A connection from outside the application's pool, for a lease's own calls. Only a driver that has the hook at the commit has it. */
+  spare?: () => Promise<Connection<unknown>>;
 }
 
 /** Each method that takes a statement returns its first row. */
 export interface Connection<Db> {
-  /** The connection of node-postgres underneath, which a joining pool can use. */
-  client?: pg.ClientBase;
+  /** As the hook at the commit spells it. */
+  address?: string;
   /** Whether `release(true)` closes the connection, whatever it is doing. */
   closable?: boolean;
   /** Whether the connection is in a transaction of the caller's, which our COMMIT must never end. */
@@ -31,19 +25,19 @@ export interface Connection<Db> {
   begin(first?: Statement, isolation?: Isolation): Promise<Row | undefined>;
   /** Without `begin`, a single statement may be run, and it commits by itself. */
   run(statement: Statement): Promise<Row | undefined>;
+  /** A whole transaction, since a proxy would take a lone SELECT for a read. */
+  alone(statement: Statement): Promise<Row | undefined>;
   /** Commits only if the statement succeeds. */
   commit(last: Statement): Promise<Row | undefined>;
   rollback(): Promise<void>;
   /** The driver's transaction object, whose statements must all pass the gate. */
   expose(gate: Gate): Db | Promise<Db>;
+  /** Passes on the server's warnings until the release, where the driver would hide them. */
+  onWarning?(listener: (message: string) => void): void;
   release(broken: boolean): void;
 }
 
 type Control = Omit<Connection<never>, "expose" | "release">;
-
-export function plain(text: string): Statement {
-  return { text, values: [] };
-}
 
 /**
  * For a driver that lends us a connection. `send` takes statements of which at most one has rows,
@@ -53,6 +47,7 @@ export function sqlControl(send: (statements: Statement[]) => Promise<Row | unde
   return {
     begin: (first, isolation) => send([plain(isolation ? `BEGIN ISOLATION LEVEL ${isolation}` : "BEGIN"), ...(first ? [first] : [])]),
     run: (statement) => send([statement]),
+    alone: (statement) => send([plain("BEGIN ISOLATION LEVEL READ COMMITTED"), statement, plain("COMMIT")]),
     commit: (last) => send([last, plain("COMMIT")]),
     rollback: async () => void (await send([plain("ROLLBACK")])),
   };
@@ -68,6 +63,7 @@ export function heldControl(held: Held<unknown>, { run, commit }: Pick<Control, 
       return first && run(first);
     },
     run: (statement) => (begun ? run(statement) : commit(statement)),
+    alone: commit,
     commit,
     rollback: () => held.abort(),
     release: () => void held.abort(),
@@ -82,7 +78,11 @@ export function together(statements: Statement[], rowsOf: RowsOf): Promise<Row |
 
 export async function inTurn(statements: Statement[], rowsOf: RowsOf): Promise<Row | undefined> {
   let row;
-  for (const statement of statements) row = (await rowsOf(statement))[0] ?? row;
+  for (const statement of statements) {
+    // Kysely makes up a row for a COMMIT.
+    const rows = await rowsOf(statement);
+    row ??= rows[0];
+  }
   return row;
 }
 

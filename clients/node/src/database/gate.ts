@@ -1,6 +1,7 @@
 // Every statement of the guarded work passes a gate, which keeps it inside the key's transaction.
 import { sqlstate, TransactionMisuse } from "../errors.ts";
 import { apart } from "./context.ts";
+import { releasesSessionLock } from "./sql-effects.ts";
 import { transactionEnd } from "./transaction-end.ts";
 
 /** The second half passes over a set_config that plainly names another setting. */
@@ -11,13 +12,9 @@ export class Gate {
   misuse?: TransactionMisuse;
   /** The last error from PostgreSQL, apart from those that only say that an earlier one happened. */
   lastError?: unknown;
-  /** Whether any statement has passed. */
-  used = false;
   /** Whether a statement may have changed the role. A wrong guess costs only round trips. */
   mayHaveSetRole = false;
   mayHaveSetReadOnly = false;
-  /** Hears of each statement on the `db` that the work was given. */
-  onStatement?: (sql: string) => void;
   private closed = false;
 
   /** For a statement on `db`. Returns the error with which to refuse it, if it must not be sent. */
@@ -25,19 +22,17 @@ export class Gate {
     if (this.closed) {
       return new TransactionMisuse("the query was refused, because the guarded work has already returned or thrown");
     }
-    this.onStatement?.(sql);
-    return this.inspect(sql);
-  }
-
-  /** The same for any statement, of which those from a joining pool may come until the response is complete. */
-  inspect(sql: string): TransactionMisuse | undefined {
-    this.used = true;
     this.mayHaveSetRole ||= MAY_SET_ROLE.test(sql);
     this.mayHaveSetReadOnly ||= /read[\s_]only/i.test(sql);
     const command = transactionEnd(sql);
     if (command) {
       this.misuse ??= new TransactionMisuse(
         `the guarded work sent its own ${command}, but only the guard may end the transaction; use a savepoint`,
+      );
+    }
+    if (releasesSessionLock(sql)) {
+      this.misuse ??= new TransactionMisuse(
+        "the guarded work released an advisory lock, which would then be gone before the work commits: use pg_advisory_xact_lock",
       );
     }
     return this.misuse;
@@ -54,7 +49,7 @@ export class Gate {
     return this.send(send);
   }
 
-  /** On the key's own connection, a statement must neither join again nor count as a stray one. */
+  /** On the key's own connection, a statement must not count as one on another. */
   async send<T>(send: () => PromiseLike<T>): Promise<T> {
     try {
       return await apart(send);

@@ -1,5 +1,6 @@
 // The options of a guarded transaction, which routes and jobs share.
 import { type Isolation, ISOLATION_LEVELS } from "./connection.ts";
+import type { Holder } from "./context.ts";
 
 const OTHER_CONNECTIONS = ["warn", "refuse", "allow"] as const;
 
@@ -8,13 +9,17 @@ export interface TransactionSettings {
   timeoutMs?: number;
   /** By default, the setting default_transaction_isolation. */
   isolation?: Isolation;
-  /** What to do about a write that would commit without the key. By default, "warn". */
+  /** What to do about a write that would commit without the key. By default, "refuse". */
   otherConnections?: (typeof OTHER_CONNECTIONS)[number];
 }
 
 export interface TransactionOptions extends TransactionSettings {
   /** Any object that stands for the route, so that each route warns once. */
   route?: object;
+  /** What providerKey and spend reach from inside the work. */
+  holder?: Holder;
+  /** Whether a spare connection will do, since no code of the application's runs on it. */
+  mayUseSpare?: boolean;
 }
 
 export function checkTransactionSettings({ isolation, otherConnections }: TransactionSettings): void {

@@ -1,16 +1,50 @@
 // What a statement does, as far as its text shows. What a function does inside stays hidden.
 import { tokens } from "./sql-tokens.ts";
+import { transactionEnd } from "./transaction-end.ts";
 
-const MIGHT_WRITE = /insert|update|delete|merge|truncate|copy|call/i;
+/**
+ * "none" commits no write. A "query" means the same inside a transaction as outside one. "other" does
+ * not, or is several statements. A "hidden commit" is one that no statement can be put in front of.
+ */
+export type Effect = "none" | "query" | "commit" | "other" | "hidden commit";
+
+const QUERY = /^\s*(?:(?:SELECT|INSERT|UPDATE|DELETE|MERGE|WITH|VALUES|TABLE)\b|\()/i;
+const COMMIT = /^(?:COMMIT|END)\b(?! PREPARED)/;
+const NONE = /^(?:BEGIN|START|ROLLBACK|ABORT|SAVEPOINT|RELEASE|SET|RESET|SHOW|DISCARD|DEALLOCATE|LISTEN|UNLISTEN)\b/;
+
+export function effectOf(sql: string): Effect {
+  if (QUERY.test(sql) && !/;\s*\S/.test(sql)) return "query";
+  const all = openings(sql);
+  if (all.length === 1 && QUERY.test(all[0]!)) return "query";
+  if (all.length === 1 && COMMIT.test(all[0]!)) return "commit";
+  if (all.length > 0 && all.every((opening) => NONE.test(opening))) return "none";
+  return transactionEnd(sql) ? "hidden commit" : "other";
+}
+
+/** The first two tokens of each statement. */
+function openings(sql: string): string[] {
+  const found: string[] = [];
+  let opening: string[] = [];
+  for (const token of tokens(sql)) {
+    if (token !== ";") {
+      if (opening.length < 2) opening.push(token);
+    } else if (opening.length > 0) {
+      found.push(opening.join(" "));
+      opening = [];
+    }
+  }
+  return found;
+}
+
+const WRITE = /^(?:INSERT|UPDATE|DELETE|MERGE|TRUNCATE|CALL|DO|EXECUTE|CREATE|ALTER|DROP)$/;
 
 /** Returns the start of the first write, such as `INSERT INTO "orders"`, which has none of its data. */
 export function writeIn(sql: string): string | undefined {
-  if (!MIGHT_WRITE.test(sql)) return undefined;
   let [first, previous] = ["", ""];
   const all = tokens(sql);
   for (const token of all) {
     const opens = first === "" || (first === "WITH" && (previous === "(" || previous === ")"));
-    if (opens && /^(?:INSERT|UPDATE|DELETE|MERGE|TRUNCATE|CALL)$/.test(token)) return withTarget(token, all);
+    if (opens && WRITE.test(token)) return token === "DO" ? token : withTarget(token, all);
     if (first === "COPY" && token === "FROM" && previous !== "") return "COPY";
     // COPY (SELECT ...) only reads.
     first = token === ";" ? "" : previous === "COPY" && token === "(" ? token : first || token;
@@ -29,49 +63,8 @@ function withTarget(verb: string, rest: Iterable<string>): string {
   return `${verb} ${name}`;
 }
 
-export interface SettingChange {
-  /** In lower case. */
-  name: string;
-  /** Whether it ends with the transaction. */
-  local: boolean;
-}
-
-const SET = /^(?:SET|RESET) (LOCAL |SESSION (?!AUTHORIZATION))?(TIME ZONE|SESSION AUTHORIZATION|[^ ]+(?: \. [^ ]+)*)/;
-const SET_CONFIG = /\bset_config\s*\(\s*(?:'([^']+)'|\$(\d+))[^,]*,(?:'[^']*'|[^'])*?,\s*(?:'?(true|false|t|f)\b|\$(\d+))/gi;
-const NO_SETTING = /^(?:TRANSACTION|CONSTRAINTS|CHARACTERISTICS|ALL|NAMES|XML)$/;
-const SPELT_OTHERWISE: Record<string, string> = {
-  "TIME ZONE": "timezone", "SCHEMA": "search_path", "SESSION AUTHORIZATION": "session_authorization",
-};
-
-/** The settings that SET, RESET and set_config change. */
-export function settingChanges(sql: string, values: unknown[] = []): SettingChange[] {
-  if (!/\b(?:re)?set\b|set_config/i.test(sql)) return [];
-  const changes: SettingChange[] = [];
-  for (const opening of openings(sql)) {
-    const [, duration, name] = SET.exec(opening) ?? [];
-    if (name === undefined || NO_SETTING.test(name)) continue;
-    changes.push({ name: SPELT_OTHERWISE[name] ?? name.replace(/[ "]/g, "").toLowerCase(), local: duration === "LOCAL " });
-  }
-  for (const [, name, nameAt, local, localAt] of sql.matchAll(SET_CONFIG)) {
-    changes.push({
-      name: (name ?? String(values[Number(nameAt) - 1])).toLowerCase(),
-      local: /^t/i.test(local ?? String(values[Number(localAt) - 1])),
-    });
-  }
-  return changes;
-}
-
-/** The first tokens of each statement, in upper case and with a space between them. */
-export function openings(sql: string): string[] {
-  const found: string[] = [];
-  let opening: string[] = [];
-  for (const token of tokens(sql)) {
-    if (token !== ";") {
-      if (opening.length < 16) opening.push(token);
-    } else if (opening.length > 0) {
-      found.push(opening.join(" "));
-      opening = [];
-    }
-  }
-  return found;
+export function releasesSessionLock(sql: string): boolean {
+  if (!/pg_advisory_unlock/i.test(sql)) return false;
+  for (const token of tokens(sql)) if (/^"?PG_ADVISORY_UNLOCK(?:_SHARED|_ALL)?"?$/.test(token)) return true;
+  return false;
 }

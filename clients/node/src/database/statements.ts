@@ -1,5 +1,16 @@
 // The calls of the SQL API. JSON goes as text, because postgres.js would encode a jsonb parameter again.
-import type { Statement } from "./connection.ts";
+
+/** Every parameter and column is text or bytea, so that no driver or type parser converts one. */
+export interface Statement {
+  text: string;
+  values: (string | Buffer | null)[];
+  /** A PostgreSQL interval: how long the statement may wait for another attempt. */
+  wait?: string;
+}
+
+export function plain(text: string): Statement {
+  return { text, values: [] };
+}
 
 export interface Name {
   key: string;

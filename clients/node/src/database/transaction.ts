@@ -3,14 +3,15 @@ import {
   DatabaseUnavailable, IdempotencyError, isConflict, isReadOnly, messageOf, sqlstate, SwallowedError, TransactionMisuse,
   typedError,
 } from "../errors.ts";
-import { type Connection, type Database, plain, type Row, type Statement } from "./connection.ts";
-import { apart, type KeyTransaction, Work } from "./context.ts";
+import { warn } from "../options.ts";
+import type { Connection, Database, Row } from "./connection.ts";
+import { plain, type Statement } from "./statements.ts";
+import { apart } from "./context.ts";
 import { Gate } from "./gate.ts";
-import { FIND_INSTALLATION, type Installation, qualified, setRole } from "./installation.ts";
+import { FIND_INSTALLATION, type Installation, installationOf, qualified, setRole } from "./installation.ts";
 import { checkTransactionSettings, type TransactionOptions } from "./settings.ts";
 import { atLeastMs, DEFAULT_TIMEOUT_MS, within } from "./time-limit.ts";
-
-export { checkTransactionSettings, type TransactionOptions, type TransactionSettings } from "./settings.ts";
+import { Work } from "./work.ts";
 
 /** The SQLSTATEs of a lost connection, of too many connections and of a server that stops or starts. */
 const UNAVAILABLE = /^(?:08|53300|57P)/;
@@ -20,7 +21,15 @@ const MISSING = /^(?:42883|3F000)/;
 const LEAVE_STANDBY = plain(`SELECT pg_catalog.pg_terminate_backend(pg_catalog.pg_backend_pid())::text
   WHERE pg_catalog.current_setting('transaction_read_only') = 'on'`);
 
+/** How long a lease's own call waits for the application's pool before it also asks for a spare connection. */
+const POOL_PATIENCE_MS = 100;
+
 const installations = new WeakMap<object, Installation>();
+
+/** It is known once a transaction has begun. */
+export function installationIn(database: Database<unknown>): Installation | undefined {
+  return installations.get(database);
+}
 
 /** Runs `body`, and rolls back unless it has committed. It never joins a transaction that is under way. */
 export function transact<Db, T>(
@@ -31,8 +40,10 @@ export function transact<Db, T>(
   return apart(async () => {
     checkTransactionSettings(options);
     if (!installations.has(database)) {
-      const { schema, role, short } = (await borrow(database, options, (lookup) => lookup.alone(FIND_INSTALLATION)))!;
-      if (schema) installations.set(database, { schema, role: role!, hasShortWay: Boolean(short), texts: new Map() });
+      await borrow(database, options, async (lookup) => {
+        const row = (await lookup.alone(FIND_INSTALLATION))!;
+        if (row.schema) installations.set(database, installationOf(row, lookup.address));
+      });
     }
     return borrow(database, options, body);
   });
@@ -43,7 +54,7 @@ async function borrow<Db, T>(
   options: TransactionOptions,
   body: (transaction: Transaction<Db>) => Promise<T>,
 ): Promise<T> {
-  const connection = await connect(database, options.timeoutMs ?? DEFAULT_TIMEOUT_MS);
+  const connection = await connect(database, options.timeoutMs ?? DEFAULT_TIMEOUT_MS, options.mayUseSpare);
   if (connection.borrowed) {
     connection.release(false);
     throw new TypeError("the guard opens its own transaction, so give it the database and not a transaction");
@@ -56,8 +67,8 @@ async function borrow<Db, T>(
   }
 }
 
-async function connect<Db>(database: Database<Db>, timeoutMs: number): Promise<Connection<Db>> {
-  const connecting = database.connect();
+async function connect<Db>(database: Database<Db>, timeoutMs: number, mayUseSpare = false): Promise<Connection<Db>> {
+  const connecting = mayUseSpare && database.spare ? connectOrSpare(database) : database.connect();
   try {
     return await within(timeoutMs, connecting, () => {
       connecting.then((connection) => connection.release(false), () => {});
@@ -66,6 +77,26 @@ async function connect<Db>(database: Database<Db>, timeoutMs: number): Promise<C
   } catch (cause) {
     throw unavailable(cause);
   }
+}
+
+function noSpare(error: unknown): void {
+  warn(`the pool is full and no spare connection could be opened, so a lease may run out: ${messageOf(error)}`);
+}
+
+function connectOrSpare<Db>(database: Database<Db>): Promise<Connection<Db>> {
+  return new Promise((resolve, reject) => {
+    let settled = false;
+    function take(connection: Connection<unknown>): void {
+      if (settled) connection.release(false);
+      else resolve(connection as Connection<Db>);
+      settled = true;
+    }
+    const timer = setTimeout(() => void database.spare!().then(take, noSpare), POOL_PATIENCE_MS);
+    void database.connect().finally(() => clearTimeout(timer)).then(take, (error: Error) => {
+      settled = true;
+      reject(error);
+    });
+  });
 }
 
 async function leaveStandby(database: Database<unknown>, timeoutMs: number): Promise<void> {
@@ -89,11 +120,9 @@ export class Transaction<Db> {
   private readonly timeoutMs: number;
   private readonly installation: Installation | undefined;
   private open = false;
-  private committed = false;
   /** What ran out of time: the user's code, or a statement of ours. */
   private late?: "work" | "statement";
   private onStandby = false;
-  private announceEnd?: (committed: boolean) => void;
 
   constructor(
     private readonly database: Database<Db>,
@@ -104,9 +133,8 @@ export class Transaction<Db> {
     this.installation = installations.get(database);
   }
 
-  /** Whether the work has run any statement in this transaction. */
-  get used(): boolean {
-    return this.gate.used;
+  get address(): string | undefined {
+    return this.connection.address;
   }
 
   get hasShortWay(): boolean {
@@ -119,19 +147,20 @@ export class Transaction<Db> {
   }
 
   /** In place of `begin`: runs one statement, which commits by itself. */
-  alone(statement: Statement): Promise<Row | undefined> {
-    return this.start(this.connection.run(qualified(statement, this.installation)), statement);
+  async alone(statement: Statement): Promise<Row | undefined> {
+    this.open = true;
+    const row = await this.start(this.connection.alone(qualified(statement, this.installation)), statement);
+    this.open = false;
+    return row;
   }
 
   /**
    * Runs the user's code, once for each transaction. `complete` makes the result from what that code
-   * returned. It shares the time limit. By then `db` refuses queries, but a joining pool still joins.
+   * returned. It shares the time limit. By then `db` refuses queries.
    */
   async work<T, U>(code: (db: Db) => T | PromiseLike<T>, complete: (value: T) => U | Promise<U>): Promise<U> {
     const { gate } = this;
-    const committed = new Promise<boolean>((resolve) => (this.announceEnd = resolve));
-    const shared: KeyTransaction = { gate, client: this.connection.client, committed };
-    const work = new Work(this.options, shared);
+    const work = new Work(this.options, "transaction");
     const assertNoMisuse = (): void => {
       const misuse = gate.misuse ?? work.refused;
       if (misuse) throw misuse;
@@ -143,15 +172,13 @@ export class Transaction<Db> {
       gate.close();
       assertNoMisuse();
       const result = await complete(value);
-      // No pause without one, or a first query could join in between and then be refused.
-      if (shared.joined) await shared.joined.drain();
       work.running = false;
       assertNoMisuse();
       return result;
     };
     try {
       const running = Promise.resolve(this.connection.expose(gate)).then((db) => work.run(() => run(db)));
-      return await within(this.timeoutMs, running, () => this.timeOut(returned, shared.joined?.blocked));
+      return await within(this.timeoutMs, running, () => this.timeOut(returned));
     } catch (error) {
       gate.close();
       work.running = false;
@@ -183,7 +210,6 @@ export class Transaction<Db> {
     const committing = this.connection.commit(last ? qualified(last, this.installation) : plain("SELECT 1"));
     const row = await this.answer(committing).catch((error) => this.fail(error));
     this.open = false;
-    this.committed = true;
     return row;
   }
 
@@ -196,7 +222,6 @@ export class Transaction<Db> {
 
   async end(): Promise<void> {
     const { connection } = this;
-    this.announceEnd?.(this.committed);
     if (connection.closable && (this.onStandby || this.late === "statement")) return connection.release(true);
     if (this.open || this.late) {
       const ending = connection.rollback().then(() => false, () => true);
@@ -232,13 +257,9 @@ export class Transaction<Db> {
     });
   }
 
-  private timeOut(returned: boolean, blocked = false): Error {
+  private timeOut(returned: boolean): Error {
     this.late = "work";
     const limit = `within timeoutMs (${this.timeoutMs} ms)`;
-    if (blocked) {
-      return new TransactionMisuse(`a transaction of the guarded work did not end ${limit}. They take turns on one ` +
-        "connection, so run the queries inside one on its own client, and end each that is begun");
-    }
     return new TransactionMisuse(returned
       ? `the handler returned, but gave no complete response ${limit}: return a Response, or send one`
       : `the guarded work did not finish ${limit}. It is slow, or it waits for a second connection ` +

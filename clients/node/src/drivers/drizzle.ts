@@ -21,7 +21,7 @@ export function fromDrizzle<Tx>(db: Transacting<Tx> & { $client: unknown }): Dat
   const driver = onPool ? toDatabase<unknown>(client as pg.Pool) : otherDriver(client);
   // Drizzle has no public way to put its transaction object on a connection of ours.
   if (!session || (session as { client?: unknown }).client !== client) {
-    throw new TypeError("this version of Drizzle keeps its client where fromDrizzle cannot replace it: use the joining pool");
+    throw new TypeError("this version of Drizzle keeps its client where fromDrizzle cannot replace it: use the middleware");
   }
 
   /** Has a copy of the session make its transaction object, and never lets it commit. */
@@ -33,6 +33,7 @@ export function fromDrizzle<Tx>(db: Transacting<Tx> & { $client: unknown }): Dat
   }
 
   return {
+    spare: driver.spare,
     async connect() {
       const connection = await driver.connect();
       return { ...connection, expose: async (gate) => transactionOn(await connection.expose(gate)) };

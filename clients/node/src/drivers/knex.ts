@@ -2,11 +2,13 @@
 import type { Knex } from "knex";
 import type pg from "pg";
 import type { Database } from "../database/connection.ts";
-import { pgConnection } from "./pg.ts";
+import { pgConnection, sparePool, toDatabase } from "./pg.ts";
 import { watchPool } from "./pg-watch.ts";
 
 interface Lender {
   driver?: Partial<typeof pg>;
+  config: { connectionPool?: pg.Pool };
+  connectionSettings: pg.PoolConfig;
   acquireConnection(): Promise<pg.ClientBase & { __knex__disposed?: unknown; __knexTxId?: string }>;
   releaseConnection(client: pg.ClientBase): unknown;
 }
@@ -22,7 +24,11 @@ export function fromKnex(knex: Knex): Database<Knex.Transaction> {
     throw new TypeError('expected the result of knex() with the client "pg"');
   }
   watchPool(lender.driver.Pool.prototype);
+  const { connectionPool } = lender.config;
   return {
+    spare: connectionPool && "totalCount" in connectionPool
+      ? toDatabase(connectionPool).spare
+      : sparePool(lender.driver.Pool, () => lender.connectionSettings),
     async connect() {
       const client = await lender.acquireConnection();
       const connection = pgConnection(client, (broken) => {

@@ -4,8 +4,8 @@ import {
   SingleConnectionProvider, Transaction,
 } from "kysely";
 import { type Database, hold, inTurn, type Row, type RowsOf, sqlControl, together } from "../database/connection.ts";
-import { workThatCannotJoin } from "../database/context.ts";
 import type { Gate } from "../database/gate.ts";
+import { currentWork } from "../database/work.ts";
 import { wrap } from "./wrap.ts";
 
 /**
@@ -18,7 +18,7 @@ export function fromKysely<Schema>(db: Kysely<Schema>, { pipeline = false } = {}
   // Kysely has no public way to put its transaction object on a connection of ours.
   const executor = (db as Partial<typeof db>)?.getExecutor?.();
   if (typeof executor?.withConnectionProvider !== "function") {
-    throw new TypeError("expected a Kysely of a version that has getExecutor(); with any other, use the joining pool");
+    throw new TypeError("expected a Kysely of a version that has getExecutor(); with any other, use the middleware");
   }
   return {
     async connect() {
@@ -41,9 +41,10 @@ export function fromKysely<Schema>(db: Kysely<Schema>, { pipeline = false } = {}
   };
 }
 
-function watched(execute: (args: unknown[]) => unknown, args: unknown[]): unknown {
-  const refusal = workThatCannotJoin()?.onOtherConnection((args[0] as CompiledQuery).sql);
-  return refusal ? Promise.reject(refusal) : execute(args);
+/** In a bundle, node-postgres cannot be found underneath. */
+async function watched(execute: (args: unknown[]) => unknown, args: unknown[]): Promise<unknown> {
+  currentWork()?.inDoubt((args[0] as CompiledQuery).sql);
+  return await execute(args);
 }
 
 function gatedConnection(connection: DatabaseConnection, gate: Gate): DatabaseConnection {

@@ -8,6 +8,7 @@ interface Config {
   cursor?: { text?: string };
   callback?: Callback;
   submit?: unknown;
+  rows?: number;
 }
 
 export interface Call {
@@ -16,6 +17,8 @@ export interface Call {
   /** The arguments. Unless it is submittable, they have no callback, so that the driver returns a promise. */
   args: unknown[];
   callback?: Callback;
+  /** Whether its result comes in several round trips. */
+  inParts: boolean;
   /** A cursor, a stream or the like, which the driver returns at once. */
   submittable?: { handleError(error: unknown, connection: unknown): void };
 }
@@ -24,10 +27,10 @@ export function readCall(args: unknown[]): Call {
   const config = (typeof args[0] === "string" ? { text: args[0] } : (args[0] ?? {})) as Config;
   const text = config.text ?? config.cursor?.text ?? "";
   const values = [args[1], config.values].find(Array.isArray) ?? [];
-  if (config.submit) return { text, values, args, submittable: config as Call["submittable"] };
+  if (config.submit) return { text, values, args, inParts: true, submittable: config as Call["submittable"] };
   const callback = (args.find((arg) => typeof arg === "function") as Callback | undefined) ?? config.callback;
   const first = config.callback ? { ...config, text, callback: undefined } : args[0];
-  return { text, values, callback, args: [first, typeof args[1] === "function" ? undefined : args[1]] };
+  return { text, values, callback, inParts: Boolean(config.rows), args: [first, typeof args[1] === "function" ? undefined : args[1]] };
 }
 
 /** What client.query returns for this call. */
@@ -43,5 +46,5 @@ export function answer({ callback, submittable }: Call, result: Promise<unknown>
 }
 
 export function emptyResult(command: string): object {
-  return { command, rowCount: null, rows: [], fields: [] };
+  return { command, rowCount: null, oid: null, rows: [], fields: [] };
 }

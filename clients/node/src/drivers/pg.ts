@@ -5,26 +5,40 @@ import { apart } from "../database/context.ts";
 import type { Gate } from "../database/gate.ts";
 import { send } from "./pg-batch.ts";
 import { answer, emptyResult, readCall } from "./pg-call.ts";
-import { watchClient, watchPool } from "./pg-watch.ts";
+import { addressOf, watchClient, watchLoadedCopies, watchPool } from "./pg-watch.ts";
 
 /** A pool of node-postgres, or what an adapter has made of another driver. */
 export type Source<Db> = pg.Pool | Database<Db>;
 
-const databases = new WeakMap<pg.Pool, Database<unknown>>();
+const databases = new WeakMap<object, Database<unknown>>();
 
 export function toDatabase<Db>(source: Source<Db>): Database<Db> {
-  if (typeof source?.connect === "function" && !("query" in source)) return source;
-  if (!(source as pg.Pool | undefined)?.options || !("totalCount" in source)) throw unusable(source);
   if (!databases.has(source)) {
-    watchPool(source);
-    databases.set(source, {
-      async connect() {
-        const client = await source.connect();
-        return pgConnection(client, (broken) => client.release(broken));
-      },
-    });
+    databases.set(source, typeof source?.connect === "function" && !("query" in source) ? source : onPool(source as pg.Pool));
+    watchLoadedCopies();
   }
   return databases.get(source) as Database<Db>;
+}
+
+function onPool(pool: pg.Pool): Database<pg.ClientBase> {
+  if (!pool?.options || !("totalCount" in pool)) throw unusable(pool);
+  watchPool(pool);
+  const Pool = pool.constructor as typeof pg.Pool;
+  return { connect: () => borrow(pool), spare: sparePool(Pool, () => pool.options, (client) => pool.emit("connect", client)) };
+}
+
+async function borrow(pool: pg.Pool): Promise<Connection<pg.ClientBase>> {
+  const client = await pool.connect();
+  return pgConnection(client, (broken) => client.release(broken));
+}
+
+/** Its connections close after a second, so nobody has to end it. */
+export function sparePool(Pool: typeof pg.Pool, settings: () => pg.PoolConfig, onConnect: (client: pg.PoolClient) => unknown = () => {}) {
+  let pool: pg.Pool | undefined;
+  const own = { max: 2, min: 0, idleTimeoutMillis: 1000, connectionTimeoutMillis: 0, allowExitOnIdle: true };
+  // The libraries hide the password from a spread.
+  return (): Promise<Connection<pg.ClientBase>> =>
+    borrow((pool ??= new Pool({ ...settings(), password: settings().password, ...own }).on("connect", onConnect).on("error", () => {})));
 }
 
 /** Says what to pass in place of a client that is no source. */
@@ -39,16 +53,21 @@ export function unusable(client: unknown, expected = "a pg.Pool, or the result o
 export function pgConnection(client: pg.ClientBase, release: (broken: boolean) => void, borrowed = false): Connection<pg.ClientBase> {
   let lost = false;
   let sent = 0;
+  let onNotice: ((notice: { code?: string; message?: string; hint?: string }) => void) | undefined;
   const onError = (): void => void (lost = true);
   // Without a listener, a lost connection would end the process.
   client.on("error", onError);
   watchClient(client);
   return Object.assign(sqlControl((statements) => send(client, statements, !borrowed && sent++ === 0)), {
-    client,
+    address: addressOf(client),
     closable: true,
     borrowed,
     expose: (gate: Gate) => gatedClient(client, gate),
+    onWarning(listener: (message: string) => void) {
+      client.on("notice", (onNotice = ({ code, message, hint }) => void (code === "01000" && listener(`${message}. ${hint ?? ""}`))));
+    },
     release(broken: boolean) {
+      if (onNotice) client.off("notice", onNotice);
       if (!broken && !lost) client.off("error", onError);
       release(broken || lost);
     },

@@ -1,6 +1,7 @@
 // PGlite, which is PostgreSQL inside the process, with a single connection.
 import type { PGliteInterface, Transaction } from "@electric-sql/pglite";
-import { type Database, heldControl, hold, type Row, type Statement } from "../database/connection.ts";
+import { type Database, heldControl, hold, type Row } from "../database/connection.ts";
+import type { Statement } from "../database/statements.ts";
 import type { Gate } from "../database/gate.ts";
 
 /**

@@ -1,13 +1,11 @@
 // postgres.js, versions 3 and 4.
 import { readFileSync } from "node:fs";
 import type postgres from "postgres";
-import {
-  type Connection, type Database, firstRow, heldControl, hold, type Row, sqlControl, type Statement,
-} from "../database/connection.ts";
-import { currentWork } from "../database/context.ts";
+import { type Connection, type Database, firstRow, heldControl, hold, type Row, sqlControl } from "../database/connection.ts";
+import type { Statement } from "../database/statements.ts";
 import type { Gate } from "../database/gate.ts";
 import { unusable } from "./pg.ts";
-import { wrap } from "./wrap.ts";
+import { addressOf, gatedQueries, isQuery, type Query, textOf, watchPostgres } from "./postgres-watch.ts";
 
 type Sql = postgres.TransactionSql;
 type Body = (sql: Sql) => unknown;
@@ -25,10 +23,25 @@ export function fromPostgres<Types extends Record<string, unknown>>(
 ): Database<postgres.TransactionSql<Types>> {
   if (typeof sql?.reserve !== "function") throw unusable(sql, "the result of postgres(), of version 3.4.4 or later, and not a transaction");
   const pool = sql as unknown as postgres.Sql;
-  watch(pool`SELECT 1`);
+  watchPostgres(pool);
+  let spares: Promise<postgres.Sql> | undefined;
+  const spare = async (): Promise<Connection<Sql>> => connect(await (spares ??= sparePool(pool)));
+  return { connect: () => connect(pool), spare } as unknown as Database<postgres.TransactionSql<Types>>;
+}
+
+async function connect(pool: postgres.Sql): Promise<Connection<Sql>> {
   // Version 3 does not tell when a reserved connection is lost, and would run later queries on a new one.
-  const connect = "batch" in sql ? () => reserve(pool) : () => throughBegin(pool);
-  return { connect } as unknown as Database<postgres.TransactionSql<Types>>;
+  return Object.assign(await ("batch" in pool ? reserve(pool) : throughBegin(pool)), { address: addressOf(pool) });
+}
+
+/** Its connections close after a second, so nobody has to end it. */
+async function sparePool({ options }: postgres.Sql): Promise<postgres.Sql> {
+  // Not a literal, or a bundler would need the library even for Drizzle on node-postgres.
+  const name = "postgres";
+  const { default: open } = await import(/* webpackIgnore: true */ name) as { default: typeof postgres };
+  // Without `shared`, the library reads the options anew, and may be another version.
+  const own = Object.entries(options).filter(([name]) => !/^(?:shared|parameters|parsers|serializers|transform|types)$/.test(name));
+  return open({ ...Object.fromEntries(own), max: 2, min: 0, idle_timeout: 1 } as never);
 }
 
 function prepared(sql: Pick<Sql, "unsafe">, { text, values }: Statement): postgres.PendingQuery<Row[]> {
@@ -90,44 +103,6 @@ async function throughBegin(pool: postgres.Sql): Promise<Connection<Sql>> {
   }
 
   return { ...heldControl(held, { run, commit }), expose: (gate) => expose(held.value, gate) };
-}
-
-/** The members of a query that postgres.js does not declare. It calls `handler` to send the query. */
-interface Query {
-  strings: string[];
-  args: unknown[];
-  parts?: Query[];
-  executed: boolean;
-  handler: (query: Query) => void;
-  reject: (error: unknown) => void;
-}
-
-function isQuery(value: unknown): value is Query {
-  return value instanceof Promise && "handler" in value;
-}
-
-const gatedQueries = new WeakSet<object>();
-
-/** Takes a query that has not been sent, to check its members and to see the others of its class. */
-function watch(sample: unknown): void {
-  if (!isQuery(sample) || !["strings", "args", "reject", "executed"].every((name) => name in sample)) {
-    throw new TypeError("this version of postgres.js hides its queries, so the guard cannot keep them in the key's transaction");
-  }
-  wrap(sample, "handle", (handle, args, self) => {
-    const query = self as Query;
-    const refusal = query.executed || gatedQueries.has(query) ? undefined : currentWork()?.onOtherConnection(textOf(query));
-    if (!refusal) return handle(args);
-    query.executed = true;
-    return query.reject(refusal);
-  });
-}
-
-function textOf({ strings, args, parts }: Query): string {
-  if (parts) return parts.map(textOf).join(";");
-  return strings.reduce((text, string, i) => {
-    const argument = args[i - 1];
-    return text + (isQuery(argument) ? textOf(argument) : " $0 ") + string;
-  });
 }
 
 function gatedSql(sql: Sql, gate: Gate, savepoint: Savepoint, assertConnected = (): void => {}): Sql {

@@ -1,5 +1,6 @@
 // Prisma, through its interactive transactions.
-import { type Connection, type Database, heldControl, hold, type Row, type Statement } from "../database/connection.ts";
+import { type Connection, type Database, heldControl, hold, type Row } from "../database/connection.ts";
+import type { Statement } from "../database/statements.ts";
 import type { Gate } from "../database/gate.ts";
 import { textOf, watchPrisma } from "./prisma-watch.ts";
 

@@ -1,13 +1,16 @@
 import type express from "express";
 import type pg from "pg";
 import { problemAnswer } from "../http/answer.ts";
-import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
-import { HeldExpressResponse, sendOnExpress, toDictionary } from "../http/express-response.ts";
-import { mute } from "../http/held-response.ts";
+import type { GuardInput } from "../http/exchange.ts";
+import { HeldExpressResponse } from "../http/express-response.ts";
+import { type Guard, ordinaryGuard } from "../http/guard.ts";
 import { keepFor } from "../http/kept-body.ts";
 import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
-import { nodeBody } from "../http/node-body.ts";
+import { Middleware } from "../http/middleware.ts";
+import { incomingOf, pass } from "../http/node-middleware.ts";
+import { mute, sendOnNode } from "../http/node-response.ts";
 import { failure, type FormatProblem, Problem } from "../http/problem.ts";
+import type * as settings from "../http/settings.ts";
 
 export { keepBody } from "../http/kept-body.ts";
 export type { LeaseSettings, RouteLease };
@@ -23,25 +26,42 @@ export interface Input extends GuardInput {
 /** Does its work on `db`. It returns a Response, or sends one through `res`. */
 export type Handler<Db = pg.ClientBase> = (db: Db, input: Input) => unknown;
 
-export type Options<Db = pg.ClientBase> = GuardOptions<Db> & {
-  /** Names the authenticated user. */
-  scope: (req: express.Request, res: express.Response) => string | Promise<string>;
-};
+type Args = [req: express.Request, res: express.Response];
+export type Options<Db = pg.ClientBase> = settings.GuardOptions<Db, Args>;
+export type MiddlewareOptions = settings.MiddlewareOptions<Args>;
+
+/**
+ * Makes every route after it safe to retry, and changes nothing that they commit.
+ *
+ * @example
+ * app.use(keepBody(), express.json(), authenticate, idempotency({ pool, scope: (req) => req.user?.id }));
+ */
+export function idempotency(options: MiddlewareOptions): express.RequestHandler {
+  const core = new Middleware(options);
+  if (core.comparesBody) keepFor(core);
+  return (req, res, next) => {
+    if (!core.mayCover(req.method, (name) => req.headers[name])) return next();
+    core.admit(incomingOf(req, res)).then((admitted) => {
+      if (!admitted) next();
+      else if ("run" in admitted) pass(admitted, req, res, res, next);
+      else {
+        req.resume();
+        sendOnNode(res, admitted);
+      }
+    }).catch((error) => next(error || new Error("an option threw nothing")));
+  };
+}
 
 /** The options of the guard that a request has passed, for sendProblem. */
 const guarded = new WeakMap<express.Response, { formatProblem?: FormatProblem; onError?: (error: unknown) => void }>();
 
 /**
- * Makes a route safe to retry.
+ * Makes a route safe to retry, by running its handler in the key's transaction.
  *
  * @example
  * app.post("/orders", authenticate, guard(async (db, { json, scope }) => {
  *   return Response.json(await createOrder(db, scope, json), { status: 201 });
  * }, { pool, scope: (req, res) => res.locals.user }));
- *
- * @example
- * // An existing controller, whose queries go through the joining pool.
- * app.post("/orders", authenticate, guard((db, { req, res, next }) => controller(req, res, next), { pool, scope }));
  */
 export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options<Db>): express.RequestHandler {
   return route(ordinaryGuard(options), handler, options);
@@ -60,27 +80,21 @@ guard.leased = <Db = pg.ClientBase>(handler: Handler<RouteLease<Db>>, options: O
   route(leasedGuard(options), handler, options);
 
 function route<Subject, Db>(core: Guard<Subject>, handler: Handler<Subject>, options: Options<Db>): express.RequestHandler {
-  keepFor(core);
+  // With the option key, any request that has a body may have a key.
+  keepFor(options.key ? { header: "content-type", maxBody: core.maxBody } : core);
   return (req, res, next) => {
-    toDictionary(req);
-    toDictionary(res);
     let held: HeldExpressResponse | undefined;
-    core.answer({
-      method: req.method,
-      target: req.originalUrl,
-      header: (name) => req.headers[name]?.toString(),
-      readBody: (limit, hasKey) => nodeBody(req, req.body, limit, hasKey),
-      scope: () => options.scope(req, res),
-      handle(subject, input) {
+    core.answer(Object.assign(incomingOf(req, res), {
+      handle(subject: Subject, input: GuardInput) {
         req.body ??= input.json === undefined ? input.body : input.json;
-        held = new HeldExpressResponse(req, res, core.log);
+        held = new HeldExpressResponse(req, res, core.responseLimit, core.log);
         return handler(subject, Object.assign(input, { req, res, next: held.next }));
       },
-      collect: (returned) => held!.collect(returned),
-    }).finally(() => req.resume()).then(
+      collect: (returned: unknown) => held!.collect(returned),
+    })).finally(() => req.resume()).then(
       (outcome) => {
         held?.restore();
-        sendOnExpress(res, outcome);
+        sendOnNode(res, outcome);
         // A handler that has run out of time may still be at work.
         if (held && outcome.status >= 500) mute(res);
         else if (held?.passedOn) next();
@@ -109,7 +123,7 @@ export const sendProblem: express.ErrorRequestHandler = (error: unknown, _req, r
     onError(error);
     problem = failure();
   }
-  problemAnswer(problem, formatProblem).then((answer) => sendOnExpress(res, answer)).catch(next);
+  problemAnswer(problem, formatProblem).then((answer) => sendOnNode(res, answer)).catch(next);
 };
 
 /** A status alone proves nothing, because the errors of HTTP clients have one too. */

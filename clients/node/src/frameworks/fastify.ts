@@ -3,12 +3,18 @@ import type { Readable } from "node:stream";
 import type { FastifyReply, FastifyRequest } from "fastify";
 import type pg from "pg";
 import { readBody } from "../http/body.ts";
-import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard, type Outcome } from "../http/core.ts";
-import { HeldReply, sendOnFastify } from "../http/fastify-reply.ts";
+import type { GuardInput, Outcome } from "../http/exchange.ts";
+import { headerStore, HeldReply, sendOnFastify, sendPastHooks } from "../http/fastify-reply.ts";
+import { type Guard, ordinaryGuard } from "../http/guard.ts";
+import { keepFor } from "../http/kept-body.ts";
 import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
+import { Middleware } from "../http/middleware.ts";
+import { incomingOf, pass } from "../http/node-middleware.ts";
 import { Problem } from "../http/problem.ts";
+import type * as settings from "../http/settings.ts";
 import { isJson, mediaTypeOf, readJson } from "../http/stored-request.ts";
 
+export { keepBody } from "../http/kept-body.ts";
 export type { LeaseSettings, RouteLease };
 export { Problem, problemResponse } from "../http/problem.ts";
 
@@ -20,10 +26,9 @@ export interface Input extends GuardInput {
 /** Does its work on `db`. It returns a Response or a payload, or sends one through `res`. */
 export type Handler<Db = pg.ClientBase> = (db: Db, input: Input) => unknown;
 
-export type Options<Db = pg.ClientBase> = GuardOptions<Db> & {
-  /** Names the authenticated user. */
-  scope: (req: FastifyRequest, res: FastifyReply) => string | Promise<string>;
-};
+type Args = [req: FastifyRequest, res: FastifyReply];
+export type Options<Db = pg.ClientBase> = settings.GuardOptions<Db, Args>;
+export type MiddlewareOptions = settings.MiddlewareOptions<Args>;
 
 export interface Route {
   preParsing: (req: FastifyRequest, res: FastifyReply, payload: Readable) => Promise<void>;
@@ -33,8 +38,34 @@ export interface Route {
 
 const NO_BODY = { "content-type": undefined, "content-length": undefined, "transfer-encoding": undefined };
 
+/** The requests whose route has a guard of its own. */
+const bodies = new WeakMap<FastifyRequest, { body: Promise<Buffer>; headers: FastifyRequest["headers"] }>();
+
 /**
- * Makes a route safe to retry. It returns the route's options, to which you can add your own.
+ * A preHandler hook that makes every route safe to retry, and changes nothing that they commit.
+ *
+ * @example
+ * app.addHook("onRequest", keepBody()).addHook("preHandler", idempotency({ pool, scope: (req) => req.user?.id }));
+ */
+export function idempotency(options: MiddlewareOptions): (req: FastifyRequest, res: FastifyReply, done: (error?: Error) => void) => void {
+  const core = new Middleware(options);
+  if (core.comparesBody) keepFor(core);
+  return (req, res, done) => {
+    if (!core.mayCover(req.method, (name) => req.headers[name]) || bodies.has(req)) return done();
+    core.admit(incomingOf(req, res)).then((admitted) => {
+      if (!admitted) done();
+      else if ("run" in admitted) pass(admitted, req.raw, res.raw, headerStore(res), done);
+      else {
+        req.raw.resume();
+        sendPastHooks(res, admitted);
+      }
+    }).catch((error?: Error) => done(error ?? new Error("an option threw nothing")));
+  };
+}
+
+/**
+ * Makes a route safe to retry, by running its handler in the key's transaction. It returns
+ * the route's options, to which you can add your own.
  *
  * @example
  * app.post("/orders", { schema, ...guard(async (db, { json, scope, res }) => {
@@ -42,7 +73,7 @@ const NO_BODY = { "content-type": undefined, "content-length": undefined, "trans
  * }, { pool, scope: (req) => req.user.id }) });
  */
 export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options<Db>): Route {
-  return route(ordinaryGuard(options), handler, options);
+  return route(ordinaryGuard(options), handler);
 }
 
 /**
@@ -55,11 +86,9 @@ export function guard<Db = pg.ClientBase>(handler: Handler<Db>, options: Options
  * }, { pool, scope, lease: "30 seconds" }));
  */
 guard.leased = <Db = pg.ClientBase>(handler: Handler<RouteLease<Db>>, options: Options<Db> & LeaseSettings): Route =>
-  route(leasedGuard(options), handler, options);
+  route(leasedGuard(options), handler);
 
-function route<Subject, Db>(core: Guard<Subject>, handler: Handler<Subject>, options: Options<Db>): Route {
-  const bodies = new WeakMap<FastifyRequest, { body: Promise<Buffer>; headers: FastifyRequest["headers"] }>();
-
+function route<Subject>(core: Guard<Subject>, handler: Handler<Subject>): Route {
   function bodyOf(req: FastifyRequest): Promise<Buffer> {
     const read = bodies.get(req);
     if (!read) throw new Error("the route has replaced the guard's preParsing hook");
@@ -97,14 +126,11 @@ function route<Subject, Db>(core: Guard<Subject>, handler: Handler<Subject>, opt
       let outcome: Outcome;
       try {
         outcome = await core.answer({
-          method: req.method,
-          target: req.originalUrl,
-          header: (name) => req.headers[name]?.toString(),
+          ...incomingOf(req, res),
           readBody: () => body,
           validated: () => req.body,
-          scope: () => options.scope(req, res),
           handle(subject, input) {
-            held = new HeldReply(res);
+            held = new HeldReply(res, core.responseLimit);
             return handler(subject, { ...input, req, res });
           },
           collect: (returned) => held!.collect(returned),

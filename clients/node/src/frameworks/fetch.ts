@@ -1,14 +1,17 @@
 import type pg from "pg";
-import { answerOf } from "../http/answer.ts";
-import { type Guard, type GuardInput, type GuardOptions, ordinaryGuard } from "../http/core.ts";
-import { readRequest, toResponse } from "../http/fetch-api.ts";
+import { answerOf, isResponse } from "../http/answer.ts";
+import type { GuardInput } from "../http/exchange.ts";
+import { incomingOf, recorded, toResponse } from "../http/fetch-api.ts";
+import { type Guard, ordinaryGuard } from "../http/guard.ts";
 import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
+import { Middleware } from "../http/middleware.ts";
+import { redirectOf } from "../http/redirect.ts";
+import type * as settings from "../http/settings.ts";
 
 export type { LeaseSettings, RouteLease };
 export { Problem, problemResponse } from "../http/problem.ts";
 
 export interface Input<Context = unknown> extends GuardInput {
-  /** Its body has been read. */
   req: Request;
   /** The second argument of the guarded function, such as the `{ params }` of Next.js. */
   context: Context;
@@ -17,15 +20,40 @@ export interface Input<Context = unknown> extends GuardInput {
 /** Does its work on `db`. */
 export type Handler<Db = pg.ClientBase, Context = unknown> = (db: Db, input: Input<Context>) => Response | Promise<Response>;
 
-export type Options<Db = pg.ClientBase, Context = unknown> = GuardOptions<Db> & {
-  /** Names the authenticated user. */
-  scope: (req: Request, context: Context) => string | Promise<string>;
-};
+export type Options<Db = pg.ClientBase, Context = unknown> = settings.GuardOptions<Db, [req: Request, context: Context]>;
+export type MiddlewareOptions<Context = unknown> = settings.MiddlewareOptions<[req: Request, context: Context]>;
 
 type Route<Context> = (req: Request, ...context: undefined extends Context ? [context?: Context] : [context: Context]) => Promise<Response>;
 
 /**
- * Returns a function from a Request to a Response, as Next.js and Bun take for a route.
+ * Makes a function from a Request to a Response safe to retry, and changes nothing that it commits.
+ *
+ * @example
+ * export const POST = idempotency(createOrder, { pool, scope: (req) => userOf(req) });
+ */
+export function idempotency<Req extends Request, Rest extends unknown[]>(
+  application: (req: Req, ...rest: Rest) => Response | Promise<Response>,
+  options: MiddlewareOptions<Rest[0]>,
+): (req: Req, ...rest: Rest) => Promise<Response> {
+  const core = new Middleware(options);
+  return async (req, ...rest) => {
+    const admitted = core.mayCover(req.method, (name) => req.headers.get(name) ?? undefined) && await core.admit(incomingOf(req, rest[0]));
+    if (!admitted) return application(req, ...rest);
+    if (!("run" in admitted)) return toResponse([], admitted);
+    try {
+      const response = await admitted.run(() => application(req, ...rest));
+      return isResponse(response) ? await recorded(admitted, [], response) : await admitted.end().then(() => response);
+    } catch (error) {
+      const redirect = await new Promise<Response | undefined>((resolve) => resolve(redirectOf(error))).catch(() => {});
+      await admitted.end(redirect ? { status: redirect.status, headers: [...redirect.headers] } : undefined);
+      throw error;
+    }
+  };
+}
+
+/**
+ * Runs a handler in the key's transaction. It returns a function from a Request to a Response, as
+ * Next.js and Bun take for a route.
  *
  * @example
  * export const POST = guard(async (db, { json, scope }) => {
@@ -37,7 +65,7 @@ export function guard<Db = pg.ClientBase, Context = unknown>(
   handler: Handler<Db, Context>,
   options: Options<Db, Context>,
 ): Route<Context> {
-  return route(ordinaryGuard(options), handler, options);
+  return route(ordinaryGuard(options), handler);
 }
 
 /**
@@ -53,17 +81,12 @@ guard.leased = <Db = pg.ClientBase, Context = unknown>(
   handler: Handler<RouteLease<Db>, Context>,
   options: Options<Db, Context> & LeaseSettings,
 ): Route<Context> =>
-  route(leasedGuard(options), handler, options);
+  route(leasedGuard(options), handler);
 
-function route<Subject, Db, Context>(
-  core: Guard<Subject>,
-  handler: Handler<Subject, Context>,
-  options: Options<Db, Context>,
-): Route<Context> {
+function route<Subject, Context>(core: Guard<Subject>, handler: Handler<Subject, Context>): Route<Context> {
   return async (req, ...[context]) => toResponse([], await core.answer({
-    ...readRequest(req),
-    scope: () => options.scope(req, context as Context),
+    ...incomingOf(req, context),
     handle: (subject, input) => handler(subject, { ...input, req, context: context as Context }),
-    collect: answerOf,
+    collect: (returned) => answerOf(returned, core.responseLimit),
   }));
 }

@@ -1,107 +1,156 @@
-// NestJS, on Express or Fastify. The guard is an interceptor. It holds the response back while the
-// controller's result passes the outer interceptors and Nest writes it, and so stores what is really sent.
-import type { IncomingMessage, ServerResponse } from "node:http";
-import { finished } from "node:stream/promises";
+// NestJS, on Express or Fastify. The middleware is an interceptor, so that Nest's guards have run before it.
+import type { IncomingMessage } from "node:http";
 import {
   type CallHandler, ConfigurableModuleBuilder, type ConfigurableModuleCls, createParamDecorator, type ExecutionContext,
-  HttpException, Inject, Injectable, Module, type NestInterceptor, Optional, UseInterceptors,
+  Inject, Injectable, Module, type NestInterceptor, Optional, RequestMethod, UseInterceptors,
 } from "@nestjs/common";
-import { ROUTE_ARGS_METADATA } from "@nestjs/common/constants.js";
-import { RouteParamtypes } from "@nestjs/common/enums/route-paramtypes.enum.js";
-import type express from "express";
-import type { FastifyReply } from "fastify";
-import { lastValueFrom, Observable, type Subscriber } from "rxjs";
-import { TransactionMisuse } from "../errors.ts";
-import type { Answer } from "../http/answer.ts";
-import { type Guard, type GuardOptions, ordinaryGuard, type Outcome, thrown } from "../http/core.ts";
-import { HeldExpressResponse, sendOnExpress } from "../http/express-response.ts";
-import { HeldReply, sendOnFastify } from "../http/fastify-reply.ts";
-import { type HeldResponse, mute, patch } from "../http/held-response.ts";
-import { keepFor } from "../http/kept-body.ts";
+import { INTERCEPTORS_METADATA, METHOD_METADATA } from "@nestjs/common/constants.js";
+import { APP_INTERCEPTOR, HttpAdapterHost, MetadataScanner, ModulesContainer } from "@nestjs/core";
+import { Observable, type Subscriber } from "rxjs";
+import { type Context, currentContext, inContext } from "../database/context.ts";
+import type { TransactionSettings } from "../database/settings.ts";
+import { headerStore } from "../http/fastify-reply.ts";
+import { keepBody as keepBytes, keepFor } from "../http/kept-body.ts";
 import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
-import { nodeBody } from "../http/node-body.ts";
-import { failure } from "../http/problem.ts";
+import { Middleware, SAFE_METHODS } from "../http/middleware.ts";
+import { leases, metadata, NestRequest, objectsOf, sendOnNest, takesNext } from "../http/nest-lease.ts";
+import { incomingOf, pass, streamOf } from "../http/node-middleware.ts";
+import type { GuardOptions, MiddlewareOptions } from "../http/settings.ts";
 
 export type { RouteLease };
-export { keepBody } from "../http/kept-body.ts";
 export { Problem } from "../http/problem.ts";
 
-export type Options = GuardOptions<unknown> & Partial<LeaseSettings> & {
-  /** Names the authenticated user. Nest's guards have run by then. */
-  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- as in Nest's own getRequest()
-  scope: (req: any, context: ExecutionContext) => string | Promise<string>;
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- as in Nest's own getRequest()
+export type Options = MiddlewareOptions<[req: any, context: ExecutionContext]> & Partial<LeaseSettings> & TransactionSettings;
+
+export type ModuleOptions = Partial<Options> & {
+  /** Whether to cover every route, and not only those with `@Idempotent()`. */
+  global?: boolean;
 };
 
-const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModuleBuilder<Partial<Options>>()
-  .setClassMethodName("forRoot")
-  .setExtras({}, (definition) => ({ ...definition, global: true, exports: [MODULE_OPTIONS_TOKEN] }))
-  .build() as { ConfigurableModuleClass: ConfigurableModuleCls<Partial<Options>, "forRoot">; MODULE_OPTIONS_TOKEN: string | symbol };
+/** Marks a method or a controller that has `@Idempotent()`. */
+const OWN = "idempotency-pg/own";
+const EXTRAS = Symbol("extras");
+
+/** Nest runs exception filters and streams after the interceptors. So a request gets an empty context at its start, which ours fills. */
+const contexts = new WeakMap<IncomingMessage, Context>();
+
+function openContext(req: IncomingMessage, _res: unknown, next: () => void): void {
+  if (SAFE_METHODS.includes(req.method!)) return next();
+  if (!contexts.has(req)) contexts.set(req, {});
+  inContext(contexts.get(req), next);
+}
 
 /**
- * Gives every `@Idempotent()` its default options.
+ * Lets requests be compared by their own bytes, whatever a body parser or a pipe makes of them.
  *
  * @example
- * imports: [IdempotencyModule.forRoot({ pool, scope: (req) => String(req.user.id) })]
- *
- * @example
- * IdempotencyModule.forRootAsync({ inject: [POOL], useFactory: (pool) => ({ pool, scope: (req) => String(req.user.id) }) })
+ * app.use(keepBody());
  */
-export class IdempotencyModule extends ConfigurableModuleClass {}
+export function keepBody(): typeof openContext {
+  const keep = keepBytes();
+  return (req, res, next) => keep(req, res, () => openContext(req, res, next));
+}
+
+const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModuleBuilder<ModuleOptions>()
+  .setClassMethodName("forRoot")
+  .setExtras({ global: false }, (definition, extras) => ({
+    ...definition,
+    global: true,
+    providers: [...definition.providers ?? [], { provide: EXTRAS, useValue: extras }, {
+      provide: APP_INTERCEPTOR, inject: [MODULE_OPTIONS_TOKEN, EXTRAS, ModulesContainer], useFactory: forEveryRoute,
+    }],
+    exports: [MODULE_OPTIONS_TOKEN],
+  }))
+  .build() as {
+    ConfigurableModuleClass: ConfigurableModuleCls<ModuleOptions, "forRoot", "create", { global?: boolean }>;
+    MODULE_OPTIONS_TOKEN: string | symbol;
+  };
+
+/**
+ * With `global`, makes every route safe to retry. It also gives each `@Idempotent()` its default options.
+ *
+ * @example
+ * imports: [IdempotencyModule.forRoot({ pool, scope: (req) => req.user?.id, global: true })]
+ *
+ * @example
+ * IdempotencyModule.forRootAsync({ inject: [POOL], useFactory: (pool) => ({ pool, scope: (req) => req.user?.id, global: true }) })
+ */
+export class IdempotencyModule extends ConfigurableModuleClass {
+  constructor(private readonly host: HttpAdapterHost) {
+    super();
+  }
+
+  configure(): void {
+    this.host.httpAdapter.use(openContext);
+  }
+}
+Inject(HttpAdapterHost)(IdempotencyModule, undefined, 0);
 Module({})(IdempotencyModule);
 
+function forEveryRoute({ global, ...options }: ModuleOptions, extras: ModuleOptions, modules: ModulesContainer): NestInterceptor {
+  if (!global && !extras.global) return { intercept: (_context, next) => next.handle() };
+  for (const { controllers } of modules.values()) {
+    for (const { metatype } of controllers.values()) if (!hasOwn(metatype!)) describeAll(metatype!, options);
+  }
+  return asMiddleware(options as Options, (context) => hasOwn(context.getHandler()) || hasOwn(context.getClass()));
+}
+
 /**
- * Makes a controller's method safe to retry. Its services must query through the joining pool.
+ * Makes a method or a controller safe to retry, and requires a key. With `lease` the method is a leased route.
  *
  * @example
  * @Post()
- * @Idempotent({ pool, scope: (req) => String(req.user.id) })
+ * @Idempotent({ pool, scope: (req) => req.user.id })
  * create(@Body() order: CreateOrder) {
  *   return this.orders.create(order);
  * }
  */
-export function Idempotent(given: Partial<Options> = {}): MethodDecorator {
-  return (target, name, descriptor) => {
-    if (!descriptor) throw new TypeError("@Idempotent() belongs on a controller's method");
+export function Idempotent(given: Partial<Options> = {}): MethodDecorator & ClassDecorator {
+  return ((target: object, name?: string | symbol, descriptor?: PropertyDescriptor) => {
+    const owner = (descriptor?.value ?? target) as object & { name: string };
+    if (given.lease !== undefined && !descriptor) throw new TypeError("@Idempotent() with a lease belongs on a controller's method");
 
     class Interceptor implements NestInterceptor {
-      private readonly options: Options;
-      private readonly core: Guard<unknown>;
-      private readonly takesNext = takesNext(target, name);
+      private readonly inner: NestInterceptor;
 
-      constructor(defaults?: Partial<Options>) {
+      constructor(defaults?: ModuleOptions) {
         const source = given.pool ?? given.database ? { pool: undefined, database: undefined } : {};
-        this.options = { ...defaults, ...source, ...given } as Options;
-        const { lease } = this.options;
-        this.core = lease === undefined ? ordinaryGuard(this.options) : leasedGuard({ ...this.options, lease });
-        keepFor(this.core);
+        const options = { required: true, ...defaults, ...source, ...given } as ModuleOptions;
+        delete options.global;
+        if (descriptor) describe(owner, options);
+        else describeAll(owner, options);
+        this.inner = given.lease === undefined
+          ? asMiddleware(options as Options, (context) => !descriptor && hasOwn(context.getHandler()))
+          : asLeasedRoute(options as Options, takesNext(target, name!));
       }
 
-      intercept(context: ExecutionContext, controller: CallHandler): Observable<unknown> {
+      intercept(context: ExecutionContext, next: CallHandler): ReturnType<NestInterceptor["intercept"]> {
         if (context.getType() !== "http") throw new TypeError("@Idempotent() guards only HTTP routes: use once() here");
-        return new Observable((outer) => {
-          new NestRequest(this.core, context, outer, this.takesNext).serve(this.options, controller).catch(this.core.log);
-        });
+        return this.inner.intercept(context, next);
       }
     }
     Optional()(Interceptor, undefined, 0);
     Inject(MODULE_OPTIONS_TOKEN)(Interceptor, undefined, 0);
     Injectable()(Interceptor);
-    // Each method has a class of its own, and Nest's messages show its name.
-    Object.defineProperty(Interceptor, "name", { value: `Idempotent(${target.constructor.name}.${String(name)})` });
-    UseInterceptors(Interceptor)(target, name, descriptor);
-  };
+    // Each has a class of its own, and Nest's messages show its name.
+    Object.defineProperty(Interceptor, "name", { value: `Idempotent(${descriptor ? `${target.constructor.name}.` : ""}${owner.name})` });
+    UseInterceptors(Interceptor)(target, name!, descriptor!);
+    // It goes first, or one that stores an upload would do that for every retry.
+    const all = metadata.getMetadata(INTERCEPTORS_METADATA, owner) as unknown[];
+    metadata.defineMetadata(INTERCEPTORS_METADATA, [Interceptor, ...all.slice(0, -1)], owner);
+    metadata.defineMetadata(OWN, true, owner);
+  });
 }
-
-const leases = new WeakMap<object, unknown>();
 
 /**
  * Gives a method with the option `lease` its lease, for a route that calls an outside service.
  *
  * @example
  * @Idempotent({ lease: "30 seconds" })
- * async create(@Body() order: CreateOrder, @CurrentLease() lease: RouteLease<unknown>) {
+ * async create(@Body() order: CreateOrder, @CurrentLease() lease: RouteLease<pg.ClientBase>) {
  *   const charge = await lease.step("charge", (idempotencyKey) => this.provider.charge(order, { idempotencyKey }));
- *   return lease.finish(() => this.orders.create(order, charge));
+ *   return lease.finish((db) => this.orders.create(db, order, charge));
  * }
  */
 export const CurrentLease: () => ParameterDecorator = createParamDecorator((_data: unknown, context: ExecutionContext) => {
@@ -110,130 +159,62 @@ export const CurrentLease: () => ParameterDecorator = createParamDecorator((_dat
   return lease;
 });
 
-/** What a method passes to its `@Next()` goes past every interceptor, and shows only in the response. */
-function takesNext(controller: object, method: string | symbol): boolean {
-  if (typeof ROUTE_ARGS_METADATA !== "string" || RouteParamtypes.NEXT === undefined) {
-    throw new TypeError("this version of NestJS does not show a method's parameters, so @Idempotent() cannot work");
-  }
-  const metadata = (Reflect as unknown as { getMetadata(...args: unknown[]): object | undefined })
-    .getMetadata(ROUTE_ARGS_METADATA, controller.constructor, method);
-  return Object.keys(metadata ?? {}).some((key) => key.startsWith(`${RouteParamtypes.NEXT}:`));
+function hasOwn(owner: object): boolean {
+  return metadata.getMetadata(OWN, owner) === true;
 }
 
-/** An error that Nest has already made into a response. The work rolls back, and the response is sent. */
-class Answered extends Error {
-  constructor(readonly answer: Answer) {
-    super();
-  }
-}
+function asMiddleware(options: Options, stepsAside: (context: ExecutionContext) => boolean): NestInterceptor {
+  const core = new Middleware(options);
+  if (core.comparesBody) keepFor(core);
 
-/** An HttpException with a status below 400, which is a way to redirect. */
-class Signal {
-  constructor(readonly exception: HttpException) {}
-}
-
-interface NestsRequest {
-  method: string;
-  originalUrl: string;
-  headers: IncomingMessage["headers"];
-  body?: unknown;
-  raw?: IncomingMessage;
-}
-
-class NestRequest {
-  private readonly req: NestsRequest;
-  private readonly res: express.Response | FastifyReply;
-  private readonly raw: ServerResponse;
-  private held?: HeldResponse;
-
-  constructor(
-    private readonly core: Guard<unknown>,
-    private readonly context: ExecutionContext,
-    private readonly outer: Subscriber<unknown>,
-    private readonly takesNext: boolean,
-  ) {
-    this.req = context.switchToHttp().getRequest();
-    this.res = context.switchToHttp().getResponse();
-    this.raw = "raw" in this.res ? this.res.raw : this.res;
-  }
-
-  async serve(options: Options, controller: CallHandler): Promise<void> {
-    const { req } = this;
-    const stream = req.raw ?? (req as express.Request);
-    let outcome: Outcome;
-    try {
-      outcome = await this.core.answer({
-        method: req.method,
-        target: req.originalUrl,
-        header: (name) => req.headers[name]?.toString(),
-        readBody: (limit, hasKey) => nodeBody(stream, req.body, limit, hasKey),
-        scope: () => options.scope(req, this.context),
-        handle: (subject) => {
-          if (options.lease !== undefined) leases.set(req, subject);
-          return this.handle(controller);
-        },
-        collect: (returned) => this.collect(returned),
-      }).finally(() => {
-        this.held?.restore();
-        stream.resume();
-      });
-    } catch (error) {
-      if (!(error instanceof Answered)) return this.fail(error);
-      outcome = error.answer;
+  async function serve(context: ExecutionContext, next: CallHandler, outer: Subscriber<unknown>): Promise<void> {
+    const { req, res, raw } = objectsOf(context);
+    const admitted = await core.admit(incomingOf(req, context));
+    function handle(): void {
+      if (admitted) Object.assign(contexts.get(streamOf(req)) ?? {}, currentContext());
+      next.handle().subscribe(outer);
     }
-    await this.send(outcome);
+    // An outer interceptor may have answered meanwhile, as one with a time limit does.
+    if (outer.closed) await (admitted && "run" in admitted ? admitted.end() : undefined);
+    else if (!admitted) handle();
+    else if ("run" in admitted) pass(admitted, streamOf(req), raw, "raw" in res ? headerStore(res) : res, handle);
+    else await sendOnNest(context, outer, admitted, true);
   }
 
-  private async handle(controller: CallHandler): Promise<unknown> {
-    const { res } = this;
-    if (this.outer.closed) throw failure();
-    const held = "raw" in res ? new HeldReply(res) : new HeldExpressResponse(this.req as express.Request, res, this.core.log);
-    this.held = held;
-    try {
-      return await lastValueFrom(controller.handle(), { defaultValue: undefined });
-    } catch (error) {
-      if (error instanceof HttpException && error.getStatus() < 400) return new Signal(error);
-      throw error;
-    }
-  }
+  return {
+    intercept(context, next) {
+      if (context.getType() !== "http" || stepsAside(context)) return next.handle();
+      const { req } = objectsOf(context);
+      if (!core.mayCover(req.method, (name) => req.headers[name])) return next.handle();
+      return new Observable((outer) => void serve(context, next, outer).catch((error) => outer.error(error)));
+    },
+  };
+}
 
-  private async collect(returned: unknown): Promise<Answer> {
-    const { outer, held } = this;
-    // An outer interceptor may have stopped waiting, as one with a time limit does.
-    const abandoned = outer.closed;
-    const declined = !this.takesNext && this.res.statusCode >= 400;
-    if (returned instanceof Signal) outer.error(returned.exception);
-    outer.next(returned);
-    outer.complete();
-    // If the client has left, Nest may send nothing.
-    setImmediate(() => held!.isHolding && held!.noteTransfer());
-    const answer = await held!.collect(undefined);
-    if (answer.status >= 400 && (abandoned || !declined)) throw thrown(new Answered(answer));
-    if (abandoned) throw new TransactionMisuse("the response was made without the controller's result, so its work is undone");
-    return answer;
-  }
+function asLeasedRoute(given: Options, takesNext: boolean): NestInterceptor {
+  const options = { ...given };
+  delete options.skip;
+  const core = leasedGuard(options as GuardOptions<unknown, never[]> & LeaseSettings);
+  keepFor(core);
+  return {
+    intercept: (context, controller) => new Observable((outer) => {
+      new NestRequest(core, context, outer, takesNext).serve(controller).catch(core.log);
+    }),
+  };
+}
 
-  private fail(error: unknown): void {
-    if (!this.outer.closed) this.outer.error(error);
-    else if (!this.held) this.core.log(error);
-    else if ("raw" in this.res) this.res.send(error instanceof Error ? error : new Error("the controller failed", { cause: error }));
-    else this.context.switchToHttp().getNext<express.NextFunction>()(error);
+function describeAll(controller: object, options: Partial<Options>): void {
+  const { prototype } = controller as { prototype: Record<string, object> };
+  for (const name of new MetadataScanner().getAllMethodNames(prototype)) {
+    const method = metadata.getMetadata(METHOD_METADATA, prototype[name]!) as RequestMethod | undefined;
+    if (method !== undefined && !SAFE_METHODS.includes(RequestMethod[method]) && !hasOwn(prototype[name]!)) describe(prototype[name]!, options);
   }
+}
 
-  private async send(outcome: Outcome): Promise<void> {
-    const { res, outer } = this;
-    // An outer interceptor has answered while we waited for the key.
-    if (outer.closed && !this.held) return;
-    const done = finished(this.raw).catch(() => {});
-    // Nest waits for a result even after a replay or a refusal, and what it then writes must go nowhere.
-    if ("raw" in res) {
-      patch(sendOnFastify(res, outcome), { send: () => res });
-    } else {
-      sendOnExpress(res, outcome);
-      mute(res);
-    }
-    await done;
-    outer.next(undefined);
-    outer.complete();
-  }
+/** Puts the header into the Swagger document, as @ApiHeader() would. */
+function describe(method: object, { header: name = "Idempotency-Key", required = false, key }: Partial<Options>): void {
+  const parameters = (metadata.getMetadata("swagger/apiParameters", method) ?? []) as { name?: string }[];
+  if (key || parameters.some((parameter) => parameter.name?.toLowerCase() === name.toLowerCase())) return;
+  const description = "Makes the request safe to retry. Send the same key with every attempt.";
+  metadata.defineMetadata("swagger/apiParameters", [...parameters, { name, in: "header", required, description, schema: { type: "string" } }], method);
 }

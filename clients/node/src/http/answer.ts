@@ -1,6 +1,7 @@
 // A response as it is stored, and the rules for combining its headers.
 import { validateHeaderValue } from "node:http";
-import { TransactionMisuse } from "../errors.ts";
+import { InvalidInput, TransactionMisuse } from "../errors.ts";
+import type { Result } from "../lease/held.ts";
 import { type FormatProblem, type Problem, problemJson } from "./problem.ts";
 
 export type Header = [name: string, value: string];
@@ -19,10 +20,45 @@ export function endToEnd(headers: Header[]): Header[] {
   return headers.filter(([name]) => !PER_TRANSMISSION.has(name));
 }
 
+export type IsFinal = (response: { status: number; headers: Headers; body: Buffer }) => boolean | Promise<boolean>;
+
 /** Storing a "try again" would make it the answer to every retry. */
-export function isFinal({ status, headers }: Answer): boolean {
-  if (status === 409) return !headers.some(([name]) => name === "retry-after");
-  return status < 500 && status !== 408 && status !== 429;
+export async function isFinal({ status, headers, body }: Answer, option: IsFinal | undefined): Promise<boolean> {
+  if (status >= 500 || status === 408 || status === 429 || (status === 409 && namesOf(headers).has("retry-after"))) return false;
+  return !option || await option({ status, headers: new Headers(headers), body }) !== false;
+}
+
+export function resultOf({ status, headers, body }: Answer): Result {
+  return { response: JSON.stringify(headers), status, body };
+}
+
+/** Keeps a response's body, unless it is past the limit on what can be stored. */
+export class Collector {
+  overflow?: InvalidInput;
+  private chunks: Uint8Array[] = [];
+  private length = 0;
+
+  constructor(private readonly limit: number) {}
+
+  add(chunk: Uint8Array): void {
+    if ((this.length += chunk.length) <= this.limit) return void this.chunks.push(chunk);
+    this.chunks = [];
+    this.overflow ??= new InvalidInput(`the response is larger than idempotency.max_response_size, which is ${this.limit} bytes`);
+  }
+
+  bytes(): Buffer {
+    return Buffer.concat(this.chunks);
+  }
+}
+
+/** Leaving the loop cancels the stream. */
+export async function readAll(stream: AsyncIterable<Uint8Array | string>, limit: number): Promise<Buffer> {
+  const body = new Collector(limit);
+  for await (const chunk of stream) {
+    body.add(Buffer.from(chunk));
+    if (body.overflow) throw body.overflow;
+  }
+  return body.bytes();
 }
 
 /** Not instanceof, because @hono/node-server replaces the global class. */
@@ -30,9 +66,10 @@ export function isResponse(value: unknown): value is Response {
   return typeof (value as Response | undefined)?.arrayBuffer === "function" && "status" in (value as object);
 }
 
-export async function answerOf(response: unknown): Promise<Answer> {
+export async function answerOf(response: unknown, limit = Infinity): Promise<Answer> {
   if (!isResponse(response)) throw new TransactionMisuse("the handler must return a Response");
-  return { status: response.status, headers: [...response.headers], body: Buffer.from(await response.arrayBuffer()) };
+  const { status, headers, body } = response;
+  return { status, headers: [...headers], body: body ? await readAll(body, limit) : Buffer.alloc(0) };
 }
 
 export async function problemAnswer(problem: Problem, format: FormatProblem = problemJson): Promise<Answer> {

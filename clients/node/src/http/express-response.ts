@@ -1,27 +1,34 @@
-// Holds back and sends a response of Express, for its own adapter and for NestJS.
+// Holds back a response of Express, for its own adapter and for NestJS.
+import type { ServerResponse } from "node:http";
 import type express from "express";
 import { TransactionMisuse } from "../errors.ts";
-import type { Outcome } from "./core.ts";
-import { HeldResponse, patch, setHeaders } from "./held-response.ts";
+import { HeldResponse } from "./held-response.ts";
+import { patch } from "./node-response.ts";
 
 export class HeldExpressResponse extends HeldResponse {
   /** Whether the handler has called next() after it sent its response. */
   passedOn = false;
-  private readonly unpatches: (() => void)[];
+  private onSent?: () => void;
 
-  constructor(req: express.Request, res: express.Response, private readonly onLateError: (error: unknown) => void) {
-    super(res);
+  constructor(req: express.Request, res: express.Response, limit: number, private readonly onLateError: (error: unknown) => void) {
+    super(res, limit);
     const sendFile = res.sendFile.bind(res) as (...args: unknown[]) => void;
-    this.unpatches = [
+    this.undo.push(
       // res.sendFile, res.render and res.format report their errors here.
       patch(req, { next: this.next }),
       patch(res, {
         sendFile: (...args: unknown[]) => {
+          const callback = args.at(-1) as (error?: unknown) => void;
+          if (typeof callback === "function") {
+            // Express would call it after the commit, which may wait for a handler that waits for it.
+            let called = false;
+            args[args.length - 1] = this.onSent = (error?: unknown) => called || ((called = true), callback(error));
+          }
           sendFile(...args);
           this.noteTransfer();
         },
       }),
-    ];
+    );
   }
 
   readonly next = (error?: unknown): void => {
@@ -35,30 +42,8 @@ export class HeldExpressResponse extends HeldResponse {
     }
   };
 
-  override restore(): void {
-    for (const unpatch of this.unpatches) unpatch();
-    super.restore();
+  protected override end(args: unknown[]): ServerResponse {
+    if (this.onSent) process.nextTick(this.onSent);
+    return super.end(args);
   }
-}
-
-const FIRST = Symbol();
-const LAST = Symbol();
-
-/**
- * Express changes the prototype of each request and response. V8 then makes a new hidden class for
- * every member that is added, and none of its caches hits. Deleting a member that is not the last
- * turns the object into a dictionary, which is much faster to patch.
- */
-export function toDictionary(object: object): void {
-  const members = object as Record<symbol, unknown>;
-  members[FIRST] = members[LAST] = true;
-  delete members[FIRST];
-  delete members[LAST];
-}
-
-export function sendOnExpress(res: express.Response, outcome: Outcome): void {
-  setHeaders(res, outcome);
-  // Node sends no length once a handler's own has been removed.
-  if (outcome.status !== 204 && outcome.status !== 304) res.setHeader("Content-Length", outcome.body.length);
-  res.status(outcome.status).end(outcome.body);
 }

@@ -1,20 +1,19 @@
 // Holds back and sends a reply of Fastify, for its own adapter and for NestJS.
 import type { Readable } from "node:stream";
-import { buffer } from "node:stream/consumers";
 import type { FastifyReply } from "fastify";
 import { TransactionMisuse } from "../errors.ts";
-import { type Answer, answerOf, isResponse } from "./answer.ts";
-import { type Outcome, thrown } from "./core.ts";
-import { type HeaderStore, HeldResponse, patch, setHeaders } from "./held-response.ts";
+import { type Answer, answerOf, isResponse, readAll } from "./answer.ts";
+import { type Outcome, thrown } from "./exchange.ts";
+import { HeldResponse } from "./held-response.ts";
+import { type HeaderStore, headersOf, patch, pretend, sendOnNode, setHeaders } from "./node-response.ts";
 
 /** Takes the payload of reply.send before the onSend hooks, which run when the answer is really sent. */
 export class HeldReply extends HeldResponse {
-  private readonly unpatchReply: () => void;
   private taken = false;
 
-  constructor(private readonly reply: FastifyReply) {
-    super(reply.raw, headerStore(reply));
-    this.unpatchReply = patch(reply, {
+  constructor(private readonly reply: FastifyReply, limit: number) {
+    super(reply.raw, limit, headerStore(reply));
+    this.undo.push(patch(reply, {
       send: (payload: unknown) => {
         this.take(payload);
         return reply;
@@ -22,7 +21,7 @@ export class HeldReply extends HeldResponse {
       hijack: () => reply,
       // Awaiting the reply would wait for the commit, which waits for the handler.
       then: undefined,
-    });
+    }));
   }
 
   override async collect(returned: unknown): Promise<Answer> {
@@ -35,15 +34,11 @@ export class HeldReply extends HeldResponse {
     return super.collect(undefined);
   }
 
-  override restore(): void {
-    this.unpatchReply();
-    super.restore();
-  }
-
   private take(payload: unknown): void {
     if (payload instanceof Error) this.report(payload);
     else if (!this.taken) this.writePayload(payload).catch((error: Error) => this.fail(error));
     this.taken = true;
+    this.undo.push(pretend(this.reply, { sent: true }));
   }
 
   private async writePayload(payload: unknown): Promise<void> {
@@ -57,13 +52,13 @@ export class HeldReply extends HeldResponse {
   private async serialize(payload: unknown): Promise<[type?: string, content?: string | Uint8Array]> {
     if (payload === undefined) return [];
     if (isResponse(payload)) {
-      const answer = await answerOf(payload);
+      const answer = await answerOf(payload, this.limit);
       setHeaders(headerStore(this.reply.code(answer.status)), answer);
       return [undefined, answer.body];
     }
     if (typeof payload === "string") return ["text/plain; charset=utf-8", payload];
     if (payload instanceof Uint8Array) return ["application/octet-stream", payload];
-    if (Symbol.asyncIterator in Object(payload)) return ["application/octet-stream", await buffer(payload as Readable)];
+    if (Symbol.asyncIterator in Object(payload)) return ["application/octet-stream", await readAll(payload as Readable, this.limit)];
     return ["application/json; charset=utf-8", this.reply.serialize(payload) as string];
   }
 }
@@ -73,7 +68,15 @@ export function sendOnFastify(reply: FastifyReply, outcome: Outcome): FastifyRep
   return reply.code(outcome.status).send(outcome.body.length > 0 ? outcome.body : undefined);
 }
 
-function headerStore(reply: FastifyReply): HeaderStore {
+/** The middleware has stored what left the onSend hooks, so its replay must not pass them again. */
+export function sendPastHooks(reply: FastifyReply, outcome: Outcome): FastifyReply {
+  if (!outcome.replayed) return sendOnFastify(reply, outcome);
+  setHeaders(reply.hijack().raw, { headers: headersOf(headerStore(reply)) });
+  sendOnNode(reply.raw, outcome);
+  return reply;
+}
+
+export function headerStore(reply: FastifyReply): HeaderStore {
   return {
     getHeaders: () => reply.getHeaders(),
     removeHeader: (name) => reply.removeHeader(name),

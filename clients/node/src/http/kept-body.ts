@@ -20,9 +20,13 @@ export function keepFor({ header, maxBody }: { header: string; maxBody: number }
  * @example
  * app.use(keepBody());
  * app.use(express.json(), express.urlencoded());
+ *
+ * @example
+ * fastify.addHook("onRequest", keepBody());
  */
-export function keepBody(): (req: IncomingMessage, res: unknown, next: () => void) => void {
-  return (req, _res, next) => {
+export function keepBody(): (req: IncomingMessage | { raw: IncomingMessage }, res: unknown, next: () => void) => void {
+  return (given, _res, next) => {
+    const req = "httpVersion" in given ? given : given.raw;
     let limit = 0;
     for (const [header, maxBody] of limits) if (req.headers[header] !== undefined) limit = Math.max(limit, maxBody);
     if (limit > 0 && !req.readableDidRead && !copies.has(req)) copy(req, limit);

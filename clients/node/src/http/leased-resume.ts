@@ -1,13 +1,13 @@
 // Runs a leased route's handler with no client and no framework, on the request that was saved.
 import type pg from "pg";
 import { IdempotencyError, TransactionMisuse } from "../errors.ts";
-import type { HeldLease, HeldOptions } from "../lease/held.ts";
+import type { HeldLease } from "../lease/held.ts";
 import { fromJson } from "../lease/json.ts";
 import type { SavedRequest } from "../lease/progress.ts";
-import { answerOf, isFinal, storable } from "./answer.ts";
-import { type GuardInput, parseForm } from "./core.ts";
+import { answerOf, isFinal, type IsFinal, storable } from "./answer.ts";
+import type { GuardInput } from "./exchange.ts";
 import { orRedirect, type RouteLease, runRoute } from "./leased.ts";
-import { isJson, mediaTypeOf, readJson } from "./stored-request.ts";
+import { isJson, mediaTypeOf, parseForm, readJson } from "./stored-request.ts";
 
 /**
  * A handler that both a leased route and `completeAbandoned` can run. It returns a Response.
@@ -19,17 +19,17 @@ export type RouteHandler<Db = pg.ClientBase> = (lease: RouteLease<Db>, input: Gu
 
 export async function resumeRoute<Db>(
   held: HeldLease<Db>,
-  options: HeldOptions,
+  options: { isFinal?: IsFinal },
   saved: SavedRequest,
   handler: RouteHandler<Db>,
 ): Promise<void> {
   const input = inputOf(held.name.scope, saved);
-  const answer = await runRoute(held, options, {
+  const answer = await runRoute(held, options.isFinal, {
     target: saved.target,
     run: orRedirect((lease) => handler(lease, input)),
     collect: async (returned) => storable(await answerOf(returned)),
   });
-  if (!isFinal(answer)) throw new IdempotencyError(`the handler answered ${answer.status}`);
+  if (!await isFinal(answer, options.isFinal)) throw new IdempotencyError(`the handler answered ${answer.status}`);
 }
 
 function inputOf(scope: string, saved: SavedRequest): GuardInput {

@@ -1,17 +1,19 @@
 // A route that calls an outside service. It holds a lease, and no transaction, while it does.
 import type { Database } from "../database/connection.ts";
-import { withoutTransaction } from "../database/context.ts";
 import { DEFAULT_TIMEOUT_MS, within } from "../database/time-limit.ts";
+import { withoutTransaction } from "../database/work.ts";
 import { IdempotencyError, messageOf, sqlstate, SwallowedError, TransactionMisuse } from "../errors.ts";
-import { begin, HeldLease, type HeldOptions, type Result } from "../lease/held.ts";
+import { begin, HeldLease } from "../lease/held.ts";
 import { toJson } from "../lease/json.ts";
 import { checkLeaseSettings, LEASE_OPTIONS, type LeaseSettings, type Steps } from "../lease/options.ts";
 import type { SavedRequest, Work } from "../lease/progress.ts";
-import { type Answer, isFinal } from "./answer.ts";
+import { type Answer, isFinal, type IsFinal, resultOf } from "./answer.ts";
 import { claimed, replayOf } from "./claim.ts";
-import { Guard, type GuardOptions, type Handling, type Outcome, type Runner, Thrown } from "./core.ts";
+import { type Handling, type Outcome, type Runner, Thrown } from "./exchange.ts";
+import { Guard } from "./guard.ts";
 import { refusal } from "./problem.ts";
 import { redirectOf } from "./redirect.ts";
+import type { GuardOptions } from "./settings.ts";
 
 export type { LeaseSettings };
 
@@ -31,20 +33,20 @@ export interface RouteLease<Db> extends Steps<Db> {
 
 type Handler<Db> = Pick<Handling<RouteLease<Db>>, "target" | "run" | "collect">;
 
-export function leasedGuard<Db>(options: GuardOptions<Db> & LeaseSettings & { scope: unknown }): Guard<RouteLease<Db>> {
+export function leasedGuard<Db>(options: GuardOptions<Db, never[]> & LeaseSettings): Guard<RouteLease<Db>> {
   return new Guard(options, (database) => underLease(database as Database<Db>, options), LEASE_OPTIONS);
 }
 
-function underLease<Db>(database: Database<Db>, given: GuardOptions<Db> & LeaseSettings): Runner<RouteLease<Db>> {
+function underLease<Db>(database: Database<Db>, given: GuardOptions<Db, never[]> & LeaseSettings): Runner<RouteLease<Db>> {
   checkLeaseSettings(given);
   const options = { ...given, route: given };
   const { kind, ttl, wait } = options;
   return async (attempt, handling) => {
-    if (!attempt) return runRoute(HeldLease.withoutKey(database, options, handling.input.scope), options, handling);
+    if (!attempt) return runRoute(HeldLease.withoutKey(database, options, handling.input.scope), options.isFinal, handling);
     const work = kind === undefined ? {} : { kind, http: savedRequest(handling) };
     const row = await claimed(begin(database, options, { ...attempt, ttl, wait }, work));
     if (row.outcome === "replay") return replayOf(row);
-    return runRoute(new HeldLease(database, options, { key: attempt.key, scope: attempt.scope }, row), options, handling, work);
+    return runRoute(new HeldLease(database, options, { key: attempt.key, scope: attempt.scope }, row), options.isFinal, handling, work);
   };
 }
 
@@ -57,8 +59,8 @@ function savedRequest({ method, target, contentType, input }: Handling<never>): 
 }
 
 /** Runs the handler, and then either has stored its answer or releases the lease. */
-export async function runRoute<Db>(held: HeldLease<Db>, options: HeldOptions, handler: Handler<Db>, work: Work = {}): Promise<Outcome> {
-  const route = new RouteAttempt(held, options, handler);
+export async function runRoute<Db>(held: HeldLease<Db>, option: IsFinal | undefined, handler: Handler<Db>, work: Work = {}): Promise<Outcome> {
+  const route = new RouteAttempt(held, option, handler);
   try {
     await held.describe(work);
     held.renew();
@@ -66,7 +68,7 @@ export async function runRoute<Db>(held: HeldLease<Db>, options: HeldOptions, ha
   } catch (error) {
     if (!route.stored) throw error;
     // The work has committed, and every retry would get this answer.
-    (options.onError ?? console.error)(error instanceof Thrown ? error.cause : error);
+    (held.options.onError ?? console.error)(error instanceof Thrown ? error.cause : error);
     return route.stored;
   } finally {
     await held.release();
@@ -82,7 +84,7 @@ class RouteAttempt<Db> {
   /** Why the last finish failed, if it did. */
   private failures: unknown[] = [];
 
-  constructor(private readonly held: HeldLease<Db>, private readonly options: HeldOptions, private readonly handler: Handler<Db>) {}
+  constructor(private readonly held: HeldLease<Db>, private readonly option: IsFinal | undefined, private readonly handler: Handler<Db>) {}
 
   async run(): Promise<Outcome> {
     const { held, handler } = this;
@@ -98,14 +100,14 @@ class RouteAttempt<Db> {
     };
     // A finish that was not awaited still decides the answer, even one that begins after the handler has returned.
     const finished = (): unknown => this.finishing;
-    const answer = await withoutTransaction(this.options, async () => {
+    const answer = await withoutTransaction(held.options, async () => {
       const returned = await handler.run(lease).finally(finished);
       return this.stored ?? this.tryAgain ?? this.collectInTime(returned).finally(finished);
     });
     const decided = this.stored ?? this.tryAgain;
     if (decided) return decided;
 
-    if (!isFinal(answer)) return answer;
+    if (!await isFinal(answer, this.option)) return answer;
     this.checkNothingWasLost(answer, this.failures);
     return this.store(answer);
   }
@@ -117,7 +119,7 @@ class RouteAttempt<Db> {
     try {
       const row = await this.held.finish(orRedirect(writes), async (value) => {
         answer = await this.handler.collect((returned = value));
-        if (!isFinal(answer)) return undefined;
+        if (!await isFinal(answer, this.option)) return undefined;
         this.checkNothingWasLost(answer, []);
         return resultOf(answer);
       });
@@ -151,7 +153,7 @@ class RouteAttempt<Db> {
   }
 
   private collectInTime(returned: unknown): Promise<Answer> {
-    const { timeoutMs = DEFAULT_TIMEOUT_MS } = this.options;
+    const { timeoutMs = DEFAULT_TIMEOUT_MS } = this.held.options;
     // A late finish may return its response, and then nothing is sent through the framework.
     const finished = new Promise<Answer>((resolve) => (this.onFinished = resolve));
     return within(timeoutMs, Promise.race([this.handler.collect(returned), finished]), () => new TransactionMisuse(
@@ -170,10 +172,6 @@ export function orRedirect<Given, T>(code: (given: Given) => T | PromiseLike<T>)
       return redirect as T;
     }
   };
-}
-
-function resultOf({ status, headers, body }: Answer): Result {
-  return { response: JSON.stringify(headers), status, body };
 }
 
 function outcomeOf(answer: Answer, expires: string | null | undefined): Outcome {

@@ -6,22 +6,26 @@ import { BodyGone, decoded, endedEarly, readBody, tooLarge } from "./body.ts";
 import { keptBytes } from "./kept-body.ts";
 import { isJson, mediaTypeOf } from "./stored-request.ts";
 
-const CURE = "mount app.use(keepBody()) before every body parser";
+const CURE = "mount keepBody() before every body parser";
+
+/** For a route's guard that comes after the middleware. */
+const peeked = new WeakMap<IncomingMessage, Buffer>();
 
 /** `parsed` is what the framework has as the body. */
-export async function nodeBody(req: IncomingMessage, parsed: unknown, limit: number, hasKey: boolean): Promise<Buffer> {
+export async function nodeBody(req: IncomingMessage, parsed: unknown, limit: number, isCompared: boolean): Promise<Buffer> {
   const coding = req.headers["content-encoding"];
   if (!req.readableDidRead) {
     if (req.readableEnded) return Buffer.alloc(0);
     // A middleware that listens to the stream would get bytes twice if they were put back.
     return req.readableFlowing ? readBody(req, coding, limit) : decoded(() => peek(req, limit), coding, limit);
   }
-  const kept = await keptBytes(req, limit);
+  const kept = peeked.get(req) ?? await keptBytes(req, limit);
+  if (kept && kept.length > limit) throw tooLarge(limit);
   if (kept) return decoded(() => kept, coding, limit);
 
   const body = Buffer.isBuffer(parsed) ? parsed : jsonOf(req, parsed);
   if (body.length > limit) throw tooLarge(limit);
-  if (hasKey && body !== parsed) {
+  if (isCompared && body !== parsed) {
     warn("a body parser ran before the guard, so requests are compared by req.body, and a middleware that " +
       `changes req.body can make a retry fail or another request replay: ${CURE}`);
   }
@@ -44,6 +48,7 @@ function peek(req: IncomingMessage, limit: number): Promise<Buffer> {
       if (!req.complete || length > limit || length < Number(req.headers["content-length"])) return;
       stop();
       const bytes = Buffer.concat(chunks);
+      peeked.set(req, bytes);
       req.off("readable", read).unshift(bytes);
       resolve(bytes);
     });

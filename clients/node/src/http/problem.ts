@@ -31,6 +31,7 @@ const STATUSES = {
   "body-unsupported": 415,
   "key-reused": 422,
   "failed": 500,
+  "interrupted": 500,
   "conflict": 503,
   "unavailable": 503,
 };
@@ -57,6 +58,11 @@ export function withLink(problem: Problem, url: string | undefined): Problem {
 
 export function inProgress(): Problem {
   return refusal("in-progress", "A request with this key is in progress.");
+}
+
+export function interrupted(): Problem {
+  const detail = "An earlier attempt with this key did work, but its response was lost. The work is not repeated.";
+  return refusal("interrupted", detail, { "Idempotent-Replayed": "true" });
 }
 
 export function failure(): Problem {

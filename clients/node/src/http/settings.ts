@@ -1,66 +1,81 @@
-// The options of a guarded route, in every framework.
-import bytes from "bytes";
+// The options of the middleware and of a route's guard, in every framework.
 import type pg from "pg";
 import type { Database } from "../database/connection.ts";
 import { checkTransactionSettings, type TransactionSettings } from "../database/settings.ts";
+import type { LeaseSettings } from "../lease/options.ts";
 import { checkNames, checkTimes } from "../options.ts";
-import type { ReplayCache } from "./core.ts";
+import type { IsFinal } from "./answer.ts";
+import type { ReplayCache } from "./exchange.ts";
 import type { FormatProblem } from "./problem.ts";
 
-export type GuardOptions<Db> = Settings & (
+type Ask<Args extends unknown[], T> = (...args: Args) => T | Promise<T>;
+type Id = string | number | bigint | null | undefined;
+
+/** `Args` are the framework's objects for a request. */
+export type SharedOptions<Db, Args extends unknown[], Scope = unknown> = Settings & {
+  /** Names the authenticated user. */
+  scope: Ask<Args, Scope>;
+  /** Gives the key in place of the header, such as a webhook's event id. It needs `ttl`. The body is then not compared. */
+  key?: Ask<Args, Id>;
+  /** Gives the JSON value to compare in place of the body. */
+  request?: Ask<Args, unknown>;
+} & (
   | { /** A pool of node-postgres. */ pool: pg.Pool; database?: never }
   | { /** In place of `pool`, the result of an adapter such as fromDrizzle(db). */ database: Database<Db>; pool?: never }
 );
 
-/** What became of a request. "rolled_back" stands for every other end that stored nothing. */
-export type OutcomeName = "new" | "replay" | "in_progress" | "reused" | "rolled_back";
+export type GuardOptions<Db, Args extends unknown[]> = SharedOptions<Db, Args, string> & TransactionSettings;
 
-export interface Settings extends TransactionSettings {
+export type MiddlewareOptions<Args extends unknown[]> = SharedOptions<unknown, Args, Id> & Partial<Omit<LeaseSettings, "kind">> & {
+  /** True lets a request pass untouched. */
+  skip?: Ask<Args, boolean>;
+};
+
+/** What became of a request. "rolled_back" stands for every other end that stored nothing. */
+export type OutcomeName = "new" | "replay" | "in_progress" | "reused" | "interrupted" | "rolled_back";
+
+export interface Settings extends Pick<TransactionSettings, "timeoutMs"> {
   /** How long a key is kept, as a PostgreSQL interval. By default, the setting idempotency.ttl. */
   ttl?: string;
   /** How long a duplicate waits for the first attempt, as a PostgreSQL interval. By default it does not. */
   wait?: string;
-  /** If false, a request without a key runs in a plain transaction. */
+  /** Whether a request without a key is refused. By default a route's guard does that, and the middleware does not. */
   required?: boolean;
   /** By default, "Idempotency-Key". */
   header?: string;
-  /** A number of bytes, or a size such as the default, "100kb". */
+  /** A number of bytes, or a size such as "1mb". By default 100 kB for a route's guard, and 10 MB for the middleware. */
   maxBody?: number | string;
+  /** False makes a response a "try again", as for a GraphQL error with the status 200. */
+  isFinal?: IsFinal;
   /** Gives refusals your API's error format. */
   formatProblem?: FormatProblem;
   /** Your API's page on idempotency keys. The guard's 400 and 422 link to it. */
   documentationUrl?: string;
   /** Gets the cause of each 500 and 503 that the guard sends. By default, console.error. */
   onError?: (error: unknown) => void;
-  /** For metrics: called once for each request with a valid key. There is no status if the handler threw. */
-  onOutcome?: (outcome: OutcomeName, request: { method: string; path: string; status?: number }) => unknown;
+  /** For logs and metrics: called once for each request with a valid key. There is no status if the handler threw. */
+  onOutcome?: (outcome: OutcomeName, request: { key: string; scope?: string; method: string; path: string; status?: number }) => unknown;
   cache?: ReplayCache;
 }
 
-const FUNCTIONS = ["scope", "formatProblem", "onError", "onOutcome"] as const;
-const NAMES = [
-  ...FUNCTIONS, "pool", "database", "ttl", "wait", "required", "header", "maxBody", "timeoutMs", "documentationUrl", "cache",
-  "isolation", "otherConnections",
-];
+const FUNCTIONS = ["scope", "key", "request", "isFinal", "formatProblem", "onError", "onOutcome"] as const;
+const NAMES = [...FUNCTIONS, "pool", "database", "ttl", "wait", "required", "header", "maxBody", "timeoutMs", "documentationUrl", "cache"];
 
-export function checkSettings(options: Settings & { scope: unknown }, moreNames: readonly string[]): void {
+export function checkSettings(options: SharedOptions<unknown, never[]> & { skip?: unknown }, moreNames: readonly string[]): void {
   if (typeof options?.scope !== "function") {
     throw new TypeError("the option scope is required: a function that names the authenticated user");
   }
   checkNames(options, [...NAMES, ...moreNames]);
   checkTimes(options);
   checkTransactionSettings(options);
-  for (const name of FUNCTIONS) {
+  for (const name of [...FUNCTIONS, "skip"] as const) {
     if (options[name] && typeof options[name] !== "function") throw new TypeError(`${name} must be a function`);
+  }
+  if (options.key && options.ttl === undefined) {
+    throw new TypeError('the option key needs a ttl that outlasts the sender\'s retries, such as "30 days"');
   }
   const url: unknown = options.documentationUrl;
   if (url !== undefined && !(typeof url === "string" && /^[!-;=?-~]+$/.test(url))) {
     throw new TypeError("documentationUrl must be a string with a URL, percent-encoded");
   }
-}
-
-export function maxBodyOf({ maxBody }: Settings): number {
-  const limit = bytes.parse(maxBody ?? "100kb") ?? NaN;
-  if (!(limit >= 1)) throw new TypeError('maxBody must be a number of bytes, or a size such as "1mb"');
-  return limit;
 }

@@ -1,8 +1,7 @@
 // The short way of the portable edition: the fingerprint is computed here, and the request never
 // reaches the database. docs/architecture.md specifies the bytes, which must equal the database's.
 import { createHash } from "node:crypto";
-import type { Statement } from "../database/connection.ts";
-import { type Claim, REPLAY_COLUMNS } from "../database/statements.ts";
+import { type Claim, REPLAY_COLUMNS, type Statement } from "../database/statements.ts";
 
 // Within these limits the database refuses no JSON, and the event loop is not held for long. Past
 // them, the database decides.

@@ -4,7 +4,7 @@ import { buffer } from "node:stream/consumers";
 import { MIMEType, TextDecoder } from "node:util";
 import { messageOf } from "../errors.ts";
 import { Busboy } from "./busboy.ts";
-import { refusal } from "./problem.ts";
+import { Problem, refusal } from "./problem.ts";
 
 export interface StoredRequest {
   request: string | null;
@@ -16,6 +16,8 @@ export interface StoredRequest {
 }
 
 const MEDIA_TYPE = /^[a-z\d][\w!#$&^-]{0,126}\/[a-z\d][\w!#$&^.+-]{0,126}$/;
+
+const MAX_PARTS = 1000;
 
 const UTF8 = new TextDecoder("utf-8", { fatal: true });
 
@@ -42,7 +44,10 @@ export async function storedRequest(method: string, target: string, contentType:
   if (mediaType === "application/x-www-form-urlencoded") {
     requestBody = Buffer.concat([head, Buffer.from(sortedFields(body.toString("latin1")).join("&"), "latin1")]);
   } else if (mediaType === "multipart/form-data") {
-    requestBody = await sortedParts(contentType, body).then((parts) => Buffer.concat([head, ...parts]), () => plain);
+    requestBody = await sortedParts(contentType, body).then((parts) => Buffer.concat([head, ...parts]), (error) => {
+      if (error instanceof Problem) throw error;
+      return plain;
+    });
   }
   return { request: null, requestBody, releasedRequestBody: plain, json: undefined };
 }
@@ -75,12 +80,31 @@ export function readJson(contentType: string, body: Buffer): { text: string; jso
 function forJsonb(text: string): string {
   // Without an escape, the second encoding only adds the inner quotes.
   if (!text.includes("\\")) return text.replace(/"([^"]*)"/g, '"\\"$1\\""');
-  const strings = /"[^"\\]*(?:\\.[^"\\]*)*"/g;
-  return text.replace(strings, (string) => JSON.stringify(JSON.stringify(JSON.parse(string))));
+  // A pattern for a whole string would need a stack frame for each escape.
+  const pieces: string[] = [];
+  let done = 0;
+  for (let start; (start = text.indexOf('"', done)) >= 0; ) {
+    let end = start + 1;
+    while (text[end] !== '"') end += text[end] === "\\" ? 2 : 1;
+    pieces.push(text.slice(done, start), JSON.stringify(JSON.stringify(JSON.parse(text.slice(start, (done = end + 1))))));
+  }
+  return pieces.join("") + text.slice(done);
+}
+
+export async function parseForm(contentType: string, body: Buffer): Promise<FormData> {
+  try {
+    return await new Response(body, { headers: { "Content-Type": contentType } }).formData();
+  } catch {
+    throw refusal("body-invalid", "The body is not a valid form.");
+  }
 }
 
 /** Rejects a body that is not well-formed. */
 async function sortedParts(contentType: string, body: Buffer): Promise<Buffer[]> {
+  const delimiter = `\r\n--${new MIMEType(contentType).params.get("boundary")}`;
+  const sent = `\r\n${body.toString("latin1")}`.split(delimiter, MAX_PARTS + 3).length - 2;
+  if (sent > MAX_PARTS) throw refusal("body-too-large", `The body has too many parts. The limit is ${MAX_PARTS}.`);
+
   const parts: { name: string; filename?: string; type: string; content: Promise<Buffer> }[] = [];
   await new Promise((resolve, reject) => {
     // As a file, a part keeps its bytes. As a field it would be decoded.
@@ -96,8 +120,6 @@ async function sortedParts(contentType: string, body: Buffer): Promise<Buffer[]>
   });
 
   // Busboy skips a part that it cannot read, and such a part must still count.
-  const delimiter = `\r\n--${new MIMEType(contentType).params.get("boundary")}`;
-  const sent = `\r\n${body.toString("latin1")}`.split(delimiter).length - 2;
   if (parts.length === 0 || parts.length !== sent || parts.some(({ name }) => typeof name !== "string")) {
     throw new Error("a part has no name");
   }

@@ -1,19 +1,23 @@
 // A lease that this process owns. It borrows a connection only for the moment of each commit.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Database, Row, Statement } from "../database/connection.ts";
-import { insideTransaction } from "../database/context.ts";
-import { type Claim, idemCheckpoint, idemFinish, idemRelease, type Name } from "../database/statements.ts";
-import { transact, type Transaction, type TransactionOptions } from "../database/transaction.ts";
-import { IdempotencyError, InvalidInput, LeaseLost, messageOf, TransactionMisuse } from "../errors.ts";
+import type { Database, Row } from "../database/connection.ts";
+import type { TransactionOptions } from "../database/settings.ts";
+import { type Claim, idemCheckpoint, idemFinish, idemRelease, type Name, type Statement } from "../database/statements.ts";
+import { installationIn, transact, type Transaction } from "../database/transaction.ts";
+import { insideTransaction } from "../database/work.ts";
+import { IdempotencyError, InvalidInput, LeaseLost, messageOf, sqlstate, TransactionMisuse } from "../errors.ts";
 import { checkText } from "../options.ts";
 import { fromJson, toJson, wholeJson } from "./json.ts";
 import type { LeaseSettings } from "./options.ts";
 import { type Progress, progressJson, readProgress, stepKey, type Work } from "./progress.ts";
 import { DEFAULT_RENEW_FOR_MS, keepRenewing } from "./renewal.ts";
-import { beginLease } from "./statements.ts";
+import { beginLease, idemExtend, idemForget, idemSpend, type LeaseClaim } from "./statements.ts";
 
 export type HeldOptions = LeaseSettings & TransactionOptions;
+
+/** Each step writes all the results so far again. */
+const MAX_STEPS = 100;
 
 /** What a finish stores. */
 export interface Result {
@@ -22,24 +26,36 @@ export interface Result {
   body?: Buffer;
 }
 
-export function runAlone<Db>(database: Database<Db>, options: TransactionOptions, statement: Statement): Promise<Row> {
-  return transact(database, options, async (transaction) => (await transaction.alone(statement))!);
+export function runAlone<Db>(database: Database<Db>, { timeoutMs }: TransactionOptions, statement: Statement): Promise<Row> {
+  return transact(database, { timeoutMs, mayUseSpare: true }, async (transaction) => (await transaction.alone(statement))!);
 }
 
 /**
  * Commits a lease if the key is free. `work` is stored with it if it has a kind. A duplicate waits here
  * and not in the database, where a few would hold the connections that the owner needs to finish.
  */
-export async function begin<Db>(database: Database<Db>, options: HeldOptions, claim: Claim, work: Work): Promise<Row> {
+export async function begin<Db>(
+  database: Database<Db>, options: HeldOptions, claim: LeaseClaim, work: Work, fingerprint?: () => Buffer | undefined,
+): Promise<Row> {
   const first = work.kind === undefined ? null : progressJson({ ...work, steps: {} });
-  const statement = beginLease({ ...claim, lease: options.lease }, first);
+  const digest = installationIn(database)?.hasShortWay ? fingerprint?.() : undefined;
+  const statement = beginLease(claim, options.lease, first, digest);
   const start = performance.now();
   for (let pauseMs = 10; ; pauseMs = Math.min(2 * pauseMs, 250)) {
-    const row = await runAlone(database, options, statement);
+    const row = await runAlone(database, options, statement).catch((error) => {
+      // The function is gone, since the database has moved to the C edition or to Citus.
+      if (digest && sqlstate(error) === "42883") return begin(database, options, claim, work);
+      throw error;
+    });
     const leftMs = start + Number(row.wait) - performance.now();
     if (row.outcome !== "in_progress" || leftMs <= 0) return row;
     await sleep(Math.min(pauseMs, leftMs));
   }
+}
+
+function checkStepName(name: string): void {
+  checkText("step's name", name);
+  if (name === "" || name.includes("\0")) throw new InvalidInput("a step's name must not be empty or have a NUL");
 }
 
 function inDoubt(cause: unknown): IdempotencyError {
@@ -48,15 +64,22 @@ function inDoubt(cause: unknown): IdempotencyError {
 
 export class HeldLease<Db> {
   readonly attempt: number;
+  readonly lengthMs: number;
+  readonly options: HeldOptions;
   progress: Progress;
   finished = false;
+  spent = false;
+  gaveStepKey = false;
+  /** Whether this attempt has written to the key outside the application's transactions. */
+  changed = false;
+  /** What such a write waits for. */
+  beforeChange?: () => Promise<void>;
   /** The last failure to commit each step, until that step succeeds. */
   readonly unsaved = new Map<string, unknown>();
 
   /** Private to JavaScript too, so that logging the lease does not show it. */
   readonly #token?: string;
   private readonly claim: Claim;
-  private readonly lengthMs: number;
   private readonly begunWithKind: boolean;
   /** The steps that this attempt is running, or has done. */
   private readonly steps = new Map<string, "running" | "done">();
@@ -67,16 +90,21 @@ export class HeldLease<Db> {
   private withoutKind?: Progress;
   private writing = 0;
   private lost?: LeaseLost;
-  private stopRenewing?: () => void;
+  private stopTimer?: () => void;
+  private extending?: Promise<unknown>;
+  /** Whether a transaction with writes has locked the key. */
+  private locked = false;
 
   /** `row` is the answer "new". Without one, the request has no key, and only its writes are stored. */
   constructor(
     private readonly database: Database<Db>,
-    private readonly options: HeldOptions,
+    options: HeldOptions,
     readonly name: Name,
     row: Row = {},
   ) {
-    this.claim = { key: name.key, scope: name.scope, request: null, lease: options.lease };
+    const { lease, renewForMs, providerTtl, onError, timeoutMs, isolation, otherConnections, route } = options;
+    this.options = { lease, renewForMs, providerTtl, onError, timeoutMs, isolation, otherConnections, route, holder: this };
+    this.claim = { key: name.key, scope: name.scope, request: null, lease };
     this.attempt = Number(row.attempt ?? 1);
     this.progress = readProgress(row.checkpoint);
     this.lengthMs = Number(row.length);
@@ -100,32 +128,77 @@ export class HeldLease<Db> {
   renew(): void {
     const { renewForMs = DEFAULT_RENEW_FOR_MS, onError = console.error } = this.options;
     const token = this.#token;
-    if (this.stopRenewing || token === undefined) return;
-    this.stopRenewing = keepRenewing(this.lengthMs, renewForMs, async () => {
+    if (this.stopTimer || token === undefined) return;
+    this.stopTimer = keepRenewing(this.lengthMs, renewForMs, async () => {
       try {
-        await this.inTurn(async () => this.finished || runAlone(this.database, this.options, idemCheckpoint(this.claim, null, token)));
+        await this.inTurn(async () => this.finished || this.change(idemCheckpoint(this.claim, null, token)));
       } catch (error) {
+        if (this.finished || this.lost) return;
         if (error instanceof LeaseLost) this.lose(error);
-        else if (!this.finished) onError(error);
+        else onError(error);
       }
     });
   }
 
+  stopRenewing(): void {
+    this.stopTimer?.();
+  }
+
+  /** A provider would replay an old charge for a new order, so the key must outlast the provider's memory of it. */
+  async stepKey(name: string): Promise<string | undefined> {
+    checkStepName(name);
+    const token = this.#token;
+    if (token === undefined) return undefined;
+    // No retry reaches the code that runs after a stored response.
+    if (this.finished && this.spent) return undefined;
+    if (!this.extending && !this.finished && !this.lost) {
+      if (this.locked) this.checkNotWriting("the first providerKey");
+      this.gaveStepKey = true;
+      this.withoutKind = undefined;
+      this.extending = this.inTurn(() => this.change(idemExtend(this.claim, token, this.options.providerTtl ?? "60 days")));
+      this.extending.catch(() => (this.extending = undefined));
+    }
+    await this.extending;
+    return stepKey(this.name.scope, this.name.key, name);
+  }
+
+  /** For a transaction of the application's. */
+  spending(): Statement {
+    return idemSpend(this.claim, this.#token!, false);
+  }
+
+  /** `atOnce` is for the very commit that `beforeChange` would wait for. */
+  async spend(atOnce = false): Promise<void> {
+    if (this.#token === undefined || this.spent || this.finished) return;
+    if (this.locked) this.checkNotWriting("spend");
+    await this.change(idemSpend(this.claim, this.#token, true), atOnce);
+    this.spent = true;
+  }
+
+  /** Frees the key for any request, unless it is spent or has a checkpoint. */
+  async forget(): Promise<boolean> {
+    const { forgotten } = await runAlone(this.database, this.options, idemForget(this.claim, this.#token!));
+    if (forgotten === "true") this.end();
+    return this.finished;
+  }
+
   async step(name: string, call: (key: string) => unknown, writes?: (db: Db, result: never) => unknown): Promise<unknown> {
-    checkText("step's name", name);
-    if (name === "" || name.includes("\0")) throw new InvalidInput("a step's name must not be empty or have a NUL");
+    checkStepName(name);
     const step = `the step ${JSON.stringify(name)}`;
     if (this.finished) throw new TransactionMisuse(`${step} came after the finish`);
     this.checkNotWriting(step);
     if (this.steps.has(name)) throw new TransactionMisuse(`${step} came twice in one attempt: give each call a name of its own`);
+    if (!Object.hasOwn(this.progress.steps, name) && new Set([...Object.keys(this.progress.steps), ...this.steps.keys()]).size >= MAX_STEPS) {
+      throw new InvalidInput(`${step} is past the limit of ${MAX_STEPS} steps for one key: give each part of the work a key of its own`);
+    }
     this.withoutKind = undefined;
-    this.renew();
 
     this.steps.set(name, "running");
     try {
       if (!Object.hasOwn(this.progress.steps, name)) {
         if (this.lost) throw this.lost;
-        await this.saveStep(name, `the result of ${step}`, await call(stepKey(this.name.scope, this.name.key, name)), writes);
+        const key = await this.stepKey(name) ?? stepKey(this.name.scope, this.name.key, name);
+        await this.saveStep(name, `the result of ${step}`, await call(key), writes);
       }
     } catch (error) {
       this.steps.delete(name);
@@ -153,7 +226,7 @@ export class HeldLease<Db> {
     const locks = token !== undefined && (this.options.isolation ?? "read committed") !== "read committed";
     const finish = (): Promise<Row | undefined> => this.transact(async (transaction) => {
       await transaction.begin(locks ? idemCheckpoint(this.claim, null, token) : undefined);
-      const result = await this.whileWriting(transaction, () => transaction.work(writes, complete));
+      const result = await this.whileWriting(transaction, locks, () => transaction.work(writes, complete));
       if (!result) return undefined;
       // Not sent with the COMMIT: only this call keeps a former owner's writes from committing.
       const finished = token ? await transaction.run(this.finishing(result)) : {};
@@ -175,8 +248,9 @@ export class HeldLease<Db> {
   /** Lets the next attempt start at once. If this fails, the lease runs out by itself. */
   async release(): Promise<void> {
     const { withoutKind } = this;
+    if (this.finished) return;
     this.lose(new LeaseLost("this attempt has ended"));
-    if (this.finished || this.#token === undefined) return;
+    if (this.#token === undefined) return;
     try {
       // Nothing is half done, and the client may have been refused, so no job may go on with its request.
       if (withoutKind) await this.checkpoint(() => withoutKind);
@@ -213,14 +287,20 @@ export class HeldLease<Db> {
       await this.transact(async (transaction) => {
         if (!writes) return statement && transaction.alone(statement).catch(named);
         await transaction.begin(statement).catch(named);
-        await this.whileWriting(transaction, () => transaction.work(writes, () => {}));
+        await this.whileWriting(transaction, true, () => transaction.work(writes, () => {}));
         return transaction.commit().catch((error) => {
           if (step && transaction.disconnected) this.doubt = inDoubt(error);
           throw error;
         });
-      });
+      }, !writes);
       this.progress = progress;
     });
+  }
+
+  private async change(statement: Statement, atOnce = false): Promise<Row> {
+    this.changed = true;
+    if (!atOnce) await this.beforeChange?.();
+    return runAlone(this.database, this.options, statement);
   }
 
   /** Each checkpoint replaces the last. And one that waited for another's lock would hold a connection meanwhile. */
@@ -231,10 +311,10 @@ export class HeldLease<Db> {
   }
 
   /** The loss of a connection gets an error of ours, so that a handler cannot take it for a reason to decline. */
-  private async transact<T>(body: (transaction: Transaction<Db>) => Promise<T>): Promise<T> {
+  private async transact<T>(body: (transaction: Transaction<Db>) => Promise<T>, mayUseSpare = false): Promise<T> {
     let begun: Transaction<Db> | undefined;
     try {
-      return await transact(this.database, this.options, (transaction) => body((begun = transaction)));
+      return await transact(this.database, { ...this.options, mayUseSpare }, (transaction) => body((begun = transaction)));
     } catch (error) {
       throw begun?.disconnected && !(error instanceof IdempotencyError) ? inDoubt(error) : error;
     }
@@ -244,8 +324,9 @@ export class HeldLease<Db> {
     return idemFinish(this.claim, result.response, { ...result, token: this.#token });
   }
 
-  private async whileWriting<T>(transaction: Transaction<Db>, writes: () => Promise<T>): Promise<T> {
+  private async whileWriting<T>(transaction: Transaction<Db>, locks: boolean, writes: () => Promise<T>): Promise<T> {
     this.writing++;
+    if (locks) this.locked = true;
     try {
       return await writes();
     } catch (error) {
@@ -253,6 +334,7 @@ export class HeldLease<Db> {
       throw error;
     } finally {
       this.writing--;
+      if (locks) this.locked = false;
     }
   }
 
@@ -270,12 +352,11 @@ export class HeldLease<Db> {
 
   private lose(error: LeaseLost): void {
     this.lost ??= error;
-    this.stopRenewing?.();
-    this.stopRenewing = () => {};
+    this.stopRenewing();
   }
 
   private end(): void {
     this.finished = true;
-    this.stopRenewing?.();
+    this.stopRenewing();
   }
 }

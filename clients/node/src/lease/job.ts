@@ -1,6 +1,6 @@
 // A job under a lease. Its result is JSON.
-import { withoutTransaction } from "../database/context.ts";
-import type { HeldLease, HeldOptions } from "./held.ts";
+import { withoutTransaction } from "../database/work.ts";
+import type { HeldLease } from "./held.ts";
 import { type AsJson, fromJson, toJson } from "./json.ts";
 import type { Steps } from "./options.ts";
 
@@ -26,7 +26,6 @@ export interface Lease<Db> extends Steps<Db> {
 /** Returns the result as it was stored. */
 export async function runJob<Db>(
   held: HeldLease<Db>,
-  options: HeldOptions,
   request: unknown,
   work: (lease: Lease<Db>) => unknown,
 ): Promise<unknown> {
@@ -46,7 +45,7 @@ export async function runJob<Db>(
       return fromJson((stored = response)) as never;
     },
   };
-  const returned = await withoutTransaction(options, () => work(lease));
+  const returned = await withoutTransaction(held.options, () => work(lease));
   if (!held.finished) await held.store({ response: (stored = toJson(returned)) });
   return fromJson(stored);
 }

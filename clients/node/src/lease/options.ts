@@ -9,11 +9,13 @@ export interface LeaseSettings {
   kind?: string;
   /** For how long the lease is renewed while the work runs. By default 10 minutes, and 0 means not at all. */
   renewForMs?: number;
+  /** A PostgreSQL interval: how long a key is kept at least, once it has given out a step key. By default, 60 days. */
+  providerTtl?: string;
   /** Gets the errors that nobody else does, such as that of a renewal. By default, console.error. */
   onError?: (error: unknown) => void;
 }
 
-export const LEASE_OPTIONS = ["lease", "kind", "renewForMs", "onError"];
+export const LEASE_OPTIONS = ["lease", "kind", "renewForMs", "providerTtl", "onError"];
 export const TRANSACTION_OPTIONS = ["timeoutMs", "isolation", "otherConnections"];
 
 export function checkLeaseSettings({ lease, kind, renewForMs }: LeaseSettings): void {

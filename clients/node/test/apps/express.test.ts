@@ -5,11 +5,11 @@ import { once } from "node:events";
 import { createReadStream } from "node:fs";
 import http from "node:http";
 import { after, before, describe, it, mock } from "node:test";
+import { setImmediate } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 import express, { type RequestHandler } from "express";
-import { guard, keepBody, sendProblem } from "idempotency-pg/express";
-import { joining } from "idempotency-pg/joining";
+import { guard, type Handler, keepBody, sendProblem } from "idempotency-pg/express";
 import multer from "multer";
 import pg from "pg";
 import { z } from "zod";
@@ -39,7 +39,7 @@ class Money {
 
 describe("an existing application", () => {
   const db = testDatabase("C");
-  const pool = new (joining(pg).Pool)({ ...db.address, max: 4 });
+  const pool = new pg.Pool({ ...db.address, max: 4 });
   after(() => pool.end());
   const onError = mock.fn<(error: unknown) => void>();
   const lastLogged = (): string => String(onError.mock.calls.at(-1)?.arguments[0]);
@@ -50,18 +50,16 @@ describe("an existing application", () => {
     before(async () => (server = await listen(app)));
     after(() => server.close());
 
-    /** Like most wrappers of async controllers, this controller returns nothing, and is at work afterwards. */
+    /** The handler returns before the controller has answered. */
     function route(then: RequestHandler, earlier: RequestHandler[] = [], options: object = {}, ...later: RequestHandler[]) {
       const path = `/${randomUUID()}`;
-      const controller: RequestHandler = (req, res, next) => {
-        pool.query("SELECT 1")
-          .then(() => pool.query("INSERT INTO work (mark) VALUES ($1)", [path]))
-          .then(() => then(req, res, next))
-          .catch(next);
+      const controller: Handler = async (client, { req, res, next }) => {
+        await client.query("INSERT INTO work (mark) VALUES ($1)", [path]);
+        setImmediate().then(() => then(req, res, next)).catch(next);
       };
       // eslint-disable-next-line @typescript-eslint/no-unused-vars -- Express counts the parameters
       const failed: express.ErrorRequestHandler = (error: { status?: number }, _req, res, _next) => res.status(error.status ?? 500).end("failed");
-      const guarded = guard((_db, { req, res, next }) => controller(req, res, next), {
+      const guarded = guard(controller, {
         pool, scope: () => "alice", onError, timeoutMs: 600_000, ...options,
       });
       app.post(path, ...earlier, guarded, ...later, failed);
@@ -152,14 +150,13 @@ describe("an existing application", () => {
     }
 
     it("leaves the body to a parser inside the controller", async () => {
-      const { path, send, rows } = route((req, res, next) => multer().single("file")(req, res, () => {
-        pool.query("INSERT INTO work (mark) VALUES ($1)", [path]).then(() => (req.query.fail ? next(withStatus(400)) : echo(req, res, next)), next);
-      }));
+      const { path, send, rows } = route((req, res, next) => multer().single("file")(req, res, () =>
+        (req.query.fail ? next(withStatus(400)) : echo(req, res, next))));
       const content = "x".repeat(90_000);
       assertFirst(await send({ ...upload("x", content), path: `${path}?fail=1` }), 400);
       const first = assertFirst(await send(upload("x", content)));
       assertReplay(await send(upload("y", content)), first);
-      assert.deepEqual([first.body.length, await rows()], [content.length + 2, 2]);
+      assert.deepEqual([first.body.length, await rows()], [content.length + 2, 1]);
     });
 
     it("keeps nothing past the limit, and nothing without a key", async () => {

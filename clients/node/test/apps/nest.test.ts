@@ -4,20 +4,12 @@ import { once } from "node:events";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import http from "node:http";
 import { after, before, describe, it, mock } from "node:test";
-import { apart, joining } from "idempotency-pg/joining";
 import pg from "pg";
 import ts from "typescript";
 import { assertFirst, assertMismatch, assertRefusal, assertReplay, call, type Call, json, until } from "../../../suite/src/http.ts";
 import { testDatabase } from "../support/database.ts";
-import { type Address, type Driver, drivers } from "../support/drivers.ts";
-import { suiteOn } from "../support/matrix.ts";
-import { startService } from "../support/service.ts";
-import { warningsOf } from "../support/warnings.ts";
 import { freshProject, here } from "./build.ts";
 import type * as Shop from "./nest/shop.ts";
-import type * as Suite from "./nest/suite.ts";
-
-const { Pool } = joining(pg);
 
 /** Nest needs the metadata of decorators, which only TypeScript's own compiler emits. */
 function compile(folder: string, type: "module" | "commonjs"): string {
@@ -25,40 +17,18 @@ function compile(folder: string, type: "module" | "commonjs"): string {
   writeFileSync(`${folder}/package.json`, JSON.stringify({ type }));
   const module = type === "module" ? ts.ModuleKind.ES2022 : ts.ModuleKind.CommonJS;
   const compilerOptions = { module, target: ts.ScriptTarget.ES2022, experimentalDecorators: true, emitDecoratorMetadata: true };
-  for (const name of ["shop", "suite"]) {
-    writeFileSync(`${folder}/${name}.js`, ts.transpileModule(readFileSync(here(`nest/${name}.ts`), "utf8"), { compilerOptions }).outputText);
-  }
+  writeFileSync(`${folder}/shop.js`, ts.transpileModule(readFileSync(here("nest/shop.ts"), "utf8"), { compilerOptions }).outputText);
   return folder;
-}
-
-/** Takes no notice of `db`, as a service with an injected pool does. */
-function injected(address: Address): Driver {
-  const plain = drivers.pg(address);
-  const pool = new Pool(address).on("error", () => {});
-  return {
-    ...plain,
-    source: pool,
-    write: (_db, mark) => plain.write(pool, mark),
-    run: (_db, statement) => plain.run(pool, statement),
-    nest: (_db, body) => plain.nest(pool, body),
-    outside: () => apart(() => pool.query("SELECT 1")),
-    close: () => Promise.all([pool.end(), plain.close()]),
-  };
 }
 
 describe("NestJS", () => {
   const db = testDatabase("C");
-  const pool = new Pool({ ...db.address, max: 3 });
+  const pool = new pg.Pool({ ...db.address, max: 3 });
   after(() => pool.end());
   const versions = {
     newest: compile(here("nest/generated"), "module"),
     oldest: compile(freshProject(here("../../../oldest-nest/generated")), "commonjs"),
   };
-
-  describe("in the shared suite", () => suiteOn(async () => {
-    const { mountNest } = await import(`${versions.newest}/suite.js`) as typeof Suite;
-    return startService(mountNest, injected, db.address);
-  }, "all", ["late-queries"]));
 
   for (const [version, folder] of Object.entries(versions)) for (const platform of ["Express", "Fastify"] as const) {
     describe(`in its ${version} version, on ${platform}`, () => {
@@ -86,6 +56,7 @@ describe("NestJS", () => {
         ["/redirect", "", 303, /"location":"\/orders\/\d+"/],
         ["/thrown-redirect", "", 303, /"location":"\/orders\/\d+"/],
         ["/file", "", 201, /octet-stream.*\{"id":\d+\}$/],
+        ["/late-file", "", 503, /\{"id":\d+\}$/],
         ["/decline", "", 402, /\{"id":\d+\}$/],
         ["/leased", "envelope=1", 201, /\{"data":\{"id":\d+,"charge":"[-\w]{36}"\}\}$/],
       ];
@@ -100,20 +71,21 @@ describe("NestJS", () => {
         });
       }
 
-      const failures: Record<string, [route: string, query: string, Call, status: number]> = {
-        "a guard's refusal": ["/orders", "", { headers: { "X-User": undefined } }, 403],
-        "a pipe's refusal": ["/orders", "", { body: '{"amount": "lots"}' }, 400],
-        "an HttpException": ["/orders", "", { body: '{"amount": -1}' }, 400],
-        "an exception that a filter answers": ["/orders", "", { body: '{"amount": 0}' }, 410],
-        "an exception of an outer interceptor": ["/orders", "reject=1", {}, 400],
-        ...(platform === "Express" && { "next(error)": ["/next", "", {}, 400] }),
+      const failures: Record<string, [route: string, query: string, Call, status: number, rows: number]> = {
+        "a guard's refusal": ["/orders", "", { headers: { "X-User": undefined } }, 403, 0],
+        "a pipe's refusal": ["/orders", "", { body: '{"amount": "lots"}' }, 400, 0],
+        "an HttpException": ["/orders", "", { body: '{"amount": -1}' }, 400, 1],
+        "an exception that a filter answers": ["/orders", "", { body: '{"amount": 0}' }, 410, 1],
+        "an exception of an outer interceptor": ["/orders", "reject=1", {}, 400, 1],
+        ...(platform === "Express" && { "next(error)": ["/next", "", {}, 400, 1] }),
       };
-      for (const [what, [route, query, request, status]] of Object.entries(failures)) {
-        it(`rolls back and leaves the key free after ${what}`, async () => {
+      for (const [what, [route, query, request, status, written]] of Object.entries(failures)) {
+        it(`${written ? "replays" : "leaves the key free after"} ${what}`, async () => {
           const { mark, send, rows } = visit(route, query);
-          assertFirst(await send(request), status);
-          assert.equal(await rows(), 0);
-          assertFirst(await send({ path: `/orders?mark=${mark}` }));
+          const first = assertFirst(await send(request), status);
+          assert.equal(await rows(), written);
+          if (written) assertReplay(await send(request), first);
+          else assertFirst(await send({ path: `/orders?mark=${mark}` }));
         });
       }
 
@@ -123,20 +95,28 @@ describe("NestJS", () => {
         await Promise.all(Array.from({ length: 20 }, async (_, i) => {
           const { send, rows } = visit("/orders");
           assertFirst(await send({ body: `{"amount": ${i % 2}}` }), i % 2 ? 201 : 410);
-          assert.equal(await rows(), i % 2);
+          assert.equal(await rows(), 1);
         }));
       });
 
-      for (const moment of ["before", "during"]) {
-        it(`keeps nothing once an outer interceptor has given up ${moment} the controller`, async () => {
-          const { mark, send, rows } = visit("/slow", `impatient=${moment}`);
-          onOutcome.mock.resetCalls();
-          assertFirst(await send(), 408);
-          await until("the attempt ends", () => onOutcome.mock.callCount() > 0);
-          assert.equal(await rows(), 0);
-          assertFirst(await send({ path: `/orders?mark=${mark}` }));
-        });
-      }
+      it("frees the key if an outer interceptor has given up before the controller", async () => {
+        const { mark, send, rows } = visit("/slow", "impatient=before");
+        onOutcome.mock.resetCalls();
+        assertFirst(await send(), 408);
+        await until("the attempt ends", () => onOutcome.mock.callCount() > 0);
+        assert.equal(await rows(), 0);
+        assertFirst(await send({ path: `/orders?mark=${mark}` }));
+      });
+
+      it("does not repeat a write that comes after an outer interceptor has given up", async () => {
+        const { send, rows } = visit("/slow", "impatient=during");
+        let goOn!: (key: string) => void;
+        provider.mock.mockImplementationOnce(() => new Promise((resolve) => (goOn = resolve)));
+        assertFirst(await send(), 408);
+        goOn("");
+        await until("it has written", async () => (await rows()) === 1);
+        assert.deepEqual([(await send()).headers["idempotent-replayed"], await rows()], ["true", 1]);
+      });
 
       it("commits for a client that has left", async () => {
         const { mark, path, send, rows } = visit("/slow");
@@ -171,32 +151,49 @@ describe("NestJS", () => {
       });
 
       for (const route of platform === "Express" ? ["/upload-inside", "/upload-before"] : []) {
-        it(`compares the file of ${route}`, async () => {
+        it(`stores the file of ${route} once, and compares it`, async () => {
           const { send, rows } = visit(route);
           const upload = (boundary: string, content: string): Call => ({
             headers: { "Content-Type": `multipart/form-data; boundary=${boundary}` },
             body: `--${boundary}\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n${content}\r\n--${boundary}--\r\n`,
           });
+          const before = shop.uploads.length;
           const first = assertFirst(await send(upload("x", "one")));
           assertReplay(await send(upload("y", "one")), first);
           assertMismatch(await send(upload("x", "two")));
-          assert.deepEqual([json(first).size, await rows()], [3, 1]);
+          assert.deepEqual([json(first).size, await rows(), shop.uploads.length - before], [3, 1, 1]);
         });
       }
 
-      it("leaves Swagger's description as it is", () => {
-        const { summary, parameters } = shop.swagger.paths["/orders"]!.post!;
-        assert.deepEqual([summary, parameters], ["Buy", [{ name: "mark", required: true, in: "query", schema: { type: "string" } }]]);
+      const headerOf = ({ swagger }: typeof shop, path: string) =>
+        (swagger.paths[path]!.post!.parameters as { name: string; required: boolean }[]).find(({ name }) => name === "Idempotency-Key");
+
+      it("adds the header to Swagger's description", () => {
+        assert.deepEqual([shop.swagger.paths["/orders"]!.post!.summary, headerOf(shop, "/orders")?.required], ["Buy", true]);
+        assert.equal(headerOf(shop, "/whole")?.required, true);
+      });
+
+      it("covers a whole controller, and no other route", async () => {
+        const [whole, plain] = [visit("/whole"), visit("/plain")];
+        for (const { send } of [whole, whole, plain, plain]) await send();
+        assert.deepEqual([await whole.rows(), await plain.rows()], [1, 2]);
+      });
+
+      it("covers every route with global, and steps aside for those with a guard of their own", async (t) => {
+        const all = await startShop(platform, pool, provider, { global: true, onOutcome });
+        t.after(all.close);
+        for (const route of ["/plain", "/whole", "/leased"]) {
+          const { send, rows } = visit(route, "", all.url);
+          onOutcome.mock.resetCalls();
+          const first = assertFirst(await send());
+          assertReplay(await send(), first);
+          assert.deepEqual([await rows(), onOutcome.mock.callCount()], [1, 2]);
+        }
+        assertFirst(await visit("/plain", "", all.url).send({ key: undefined }));
+        assert.equal(headerOf(all, "/plain")?.required, false);
       });
 
       if (version === "oldest" || platform === "Fastify") return;
-
-      it("warns when the services' pool has not joined", async (t) => {
-        const other = await startShop(platform, db.pool, provider, { pool });
-        t.after(other.close);
-        const warnings = await warningsOf(async () => assertFirst(await visit("/orders", "", other.url).send()));
-        assert.match(warnings, /POST \/orders succeeded without a query in the key's transaction/);
-      });
 
       it("does not start without a scope", () => assert.rejects(startShop(platform, pool, provider, { scope: undefined }), /scope is required/));
     });

@@ -39,8 +39,8 @@ describe("Next.js", () => {
     return { send, rows: () => db.rows(mark) };
   }
 
-  for (const [method, ending, status] of [["POST", "redirect", 307], ["POST", "permanentRedirect", 308], ["PUT", "redirect", 307]] as const) {
-    it(`commits and replays ${ending}() in ${method === "PUT" ? "a lease's finish" : "a route"}`, async () => {
+  for (const [method, ending, status] of [["POST", "redirect", 307], ["POST", "permanentRedirect", 308], ["PUT", "redirect", 307], ["PATCH", "redirect", 307]] as const) {
+    it(`commits and replays ${ending}() in ${{ POST: "a route", PUT: "a lease's finish", PATCH: "the middleware" }[method]}`, async () => {
       const { send, rows } = visit(method, ending);
       const first = assertFirst(await send(), status);
       assert.match(first.headers.location!, /^\/receipts\/\d+;a$/);

@@ -1,8 +1,9 @@
 // A database for each group of tests, owned by a role that is no superuser.
+import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { after, before } from "node:test";
-import { install } from "idempotency-pg";
+import { fileURLToPath } from "node:url";
 import pg from "pg";
 
 export const editions = ["C", "portable"] as const;
@@ -15,6 +16,11 @@ async function asSuperuser(database: string | undefined, ...statements: string[]
   await client.end();
 }
 
+/** install() would choose the C edition, which this server has. */
+export function portableScript(...options: string[]): string {
+  return execFileSync(fileURLToPath(new URL("../../../../run", import.meta.url)), ["portable", ...options], { encoding: "utf8" });
+}
+
 export class TestDatabase {
   readonly name = `app_${randomBytes(6).toString("hex")}`;
   readonly address = { user: this.name, database: this.name };
@@ -23,7 +29,7 @@ export class TestDatabase {
   async create(edition?: Edition): Promise<this> {
     await asSuperuser(undefined, `CREATE ROLE ${this.name} LOGIN`, `CREATE DATABASE ${this.name} OWNER ${this.name}`);
     if (edition === "C") await asSuperuser(this.name, "CREATE EXTENSION idempotency");
-    if (edition) await install(this.pool);
+    if (edition === "portable") await this.pool.query(portableScript());
     await this.pool.query(readFileSync(new URL("../../../suite/schema.sql", import.meta.url), "utf8"));
     return this;
   }

@@ -35,12 +35,18 @@ export interface Driver<Db = unknown> {
   write(db: Db, mark: string): PromiseLike<number>;
   run(db: Db, statement: string): PromiseLike<unknown>;
   nest(db: Db, body: (db: Db) => Promise<unknown>): PromiseLike<unknown>;
+  /** The application's own transaction, on `root`. */
+  transaction(body: (db: Db) => Promise<unknown>): PromiseLike<unknown>;
   /** Runs a query on the pool, past the guard. */
   outside(): PromiseLike<unknown>;
   close(): Promise<unknown>;
 }
 
 const driver = <Db>(given: Driver<Db>): Driver => given;
+
+export function sourceOf({ source }: Driver): { pool: pg.Pool } | { database: Database<unknown> } {
+  return source instanceof pg.Pool ? { pool: source } : { database: source };
+}
 
 export function pgPool(address: Address, pipeline = false): pg.Pool {
   return new pg.Pool({ ...address, pipeline }).on("error", () => {});
@@ -60,6 +66,14 @@ function onPg(pool: pg.Pool): Driver {
         throw error;
       });
     },
+    async transaction(body) {
+      const client = await pool.connect();
+      await client.query("BEGIN");
+      await body(client).then(() => client.query("COMMIT"), async (error) => {
+        await client.query("ROLLBACK");
+        throw error;
+      }).finally(() => client.release());
+    },
     outside: () => pool.query("SELECT 1"),
     close: () => pool.end(),
   });
@@ -76,6 +90,7 @@ function onPostgres(sql: postgres.Sql): Driver {
     write: async (db, mark) => (await db<[{ id: number }]>`INSERT INTO work ${db({ mark })} RETURNING id`)[0].id,
     run: (db, statement) => db.unsafe(statement),
     nest: (db, body) => db.savepoint(body),
+    transaction: (body) => sql.begin(body),
     outside: () => sql`SELECT 1`,
     close: () => sql.end({ timeout: 0 }),
   });
@@ -91,6 +106,7 @@ function onDrizzle(orm: ReturnType<typeof drizzleOnPg<Record<string, never>, pg.
     write: async (db, mark) => (await db.insert(work).values({ mark }).returning())[0]!.id,
     run: (db, statement) => db.execute(drizzleSql.raw(statement)),
     nest: (db, body) => db.transaction(body),
+    transaction: (body) => orm.transaction(body),
     outside: () => orm.execute("SELECT 1"),
     close: () => orm.$client.end(),
   });
@@ -105,6 +121,7 @@ function onKysely(address: Address, pipeline: boolean): Driver {
     write: async (db, mark) => (await db.insertInto("work").values({ mark }).returning("id").executeTakeFirstOrThrow()).id,
     run: (db, statement) => kyselySql.raw(statement).execute(db),
     nest: (db, body) => (db as typeof orm).transaction().execute(body),
+    transaction: (body) => orm.transaction().execute(body),
     outside: () => kyselySql`SELECT 1`.execute(orm),
     close: () => orm.destroy(),
   });
@@ -118,6 +135,7 @@ function onKnex({ max, ...connection }: Address): Driver {
     write: async (db, mark) => (await db<{ id: number; mark: string }>("work").insert({ mark }, ["id"]))[0]!.id,
     run: (db, statement) => db.raw(statement),
     nest: (db, body) => db.transaction(body),
+    transaction: (body) => knex.transaction(body),
     outside: () => knex.raw("SELECT 1"),
     close: () => knex.destroy(),
   });
@@ -133,6 +151,7 @@ function onPrisma(address: Address): Driver {
     write: async (db, mark) => (await db.work.create({ data: { mark } })).id,
     run: (db, statement) => db.$executeRawUnsafe(statement),
     nest: (db, body) => db.$transaction(body),
+    transaction: (body) => prisma.$transaction(body, { maxWait: 180_000, timeout: 180_000 }),
     outside: () => prisma.$queryRaw`SELECT 1`,
     close: () => prisma.$disconnect().then(() => pool.end()),
   });

@@ -4,7 +4,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { Problem } from "idempotency-pg";
 import pg from "pg";
 import { listen, until } from "../../../suite/src/http.ts";
-import { type Address, type Driver, type DriverName, drivers, pgPool } from "./drivers.ts";
+import { type Address, type Driver, type DriverName, drivers, pgPool, sourceOf } from "./drivers.ts";
 import { type FrameworkName, frameworks, type Mount, type Options, type Route, type Visit } from "./frameworks.ts";
 
 /** What a route does once it has written its mark. By default it then answers 201. */
@@ -12,10 +12,6 @@ type Step = (db: unknown, visit: Visit & { last: string; id: number }) => unknow
 
 const ignore = (): void => {};
 const withStatus = (status: string, headers = {}): Response => new Response(null, { status: Number(status), headers });
-
-export function sourceOf({ source }: Driver): Options {
-  return source instanceof pg.Pool ? { pool: source } : { database: source };
-}
 
 function steps(driver: Driver, admin: pg.Pool): Record<string, Step> {
   const run = async (db: unknown, statement: string): Promise<unknown> => driver.run(db, statement);

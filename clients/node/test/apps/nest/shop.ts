@@ -27,12 +27,19 @@ class OutOfStock extends Error {}
 
 const slowCalls = new Subject<number>();
 
+const uploads: unknown[] = [];
+
+function fileFilter(_req: unknown, file: unknown, accept: (error: null, accepted: boolean) => void): void {
+  uploads.push(file);
+  accept(null, true);
+}
+
 @Injectable()
 class Orders {
   constructor(@Inject("pool") private readonly pool: pg.Pool) {}
 
-  async create(mark: string): Promise<{ id: number }> {
-    return (await this.pool.query<{ id: number }>("INSERT INTO work (mark) VALUES ($1) RETURNING id", [mark])).rows[0]!;
+  async create(mark: string, db: Pick<pg.Pool, "query"> = this.pool): Promise<{ id: number }> {
+    return (await db.query<{ id: number }>("INSERT INTO work (mark) VALUES ($1) RETURNING id", [mark])).rows[0]!;
   }
 }
 
@@ -82,6 +89,11 @@ class Shop {
     return { ...order, amount };
   }
 
+  @Post("plain")
+  plain(@Query("mark") mark: string): Promise<object> {
+    return this.orders.create(mark);
+  }
+
   @Post("slow")
   @Idempotent()
   async slow(@Query("mark") mark: string): Promise<object> {
@@ -117,6 +129,16 @@ class Shop {
     return new StreamableFile(Readable.from([Buffer.from(JSON.stringify(await this.orders.create(mark)))]));
   }
 
+  @Post("late-file")
+  @HttpCode(503)
+  @Idempotent()
+  lateFile(@Query("mark") mark: string): StreamableFile {
+    const { orders } = this;
+    return new StreamableFile(Readable.from(async function* () {
+      yield JSON.stringify(await orders.create(mark));
+    }()));
+  }
+
   @Post("decline")
   @Idempotent()
   async decline(@Query("mark") mark: string, @Res() res: express.Response): Promise<void> {
@@ -132,7 +154,7 @@ class Shop {
   }
 
   @Post("upload-inside")
-  @UseInterceptors(FileInterceptor("file"))
+  @UseInterceptors(FileInterceptor("file", { fileFilter }))
   @Idempotent()
   async uploadInside(@Query("mark") mark: string, @UploadedFile() file: { size: number }): Promise<object> {
     return { ...(await this.orders.create(mark)), size: file.size };
@@ -140,24 +162,36 @@ class Shop {
 
   @Post("upload-before")
   @Idempotent()
-  @UseInterceptors(FileInterceptor("file"))
+  @UseInterceptors(FileInterceptor("file", { fileFilter }))
   uploadBefore(@Query("mark") mark: string, @UploadedFile() file: { size: number }): Promise<object> {
     return this.uploadInside(mark, file);
   }
 
   @Post("leased")
   @Idempotent({ lease: "10 minutes" })
-  async pay(@Query("mark") mark: string, @Query("fail") fail: string, @CurrentLease() lease: RouteLease<unknown>): Promise<object> {
+  async pay(@Query("mark") mark: string, @Query("fail") fail: string, @CurrentLease() lease: RouteLease<pg.ClientBase>): Promise<object> {
     const charge = await lease.step("charge", this.charge);
-    return lease.finish(async () => {
-      const order = await this.orders.create(mark);
+    return lease.finish(async (db) => {
+      const order = await this.orders.create(mark, db);
       if (fail && lease.attempt === 1) throw new OutOfStock();
       return { ...order, charge };
     });
   }
 }
 
-export function create(module: unknown, platform: Platform, options: object = {}): Promise<INestApplication> {
+@Controller("whole")
+@UseGuards(Authenticate)
+@Idempotent()
+class Whole {
+  constructor(private readonly orders: Orders) {}
+
+  @Post()
+  create(@Query("mark") mark: string): Promise<object> {
+    return this.orders.create(mark);
+  }
+}
+
+function create(module: unknown, platform: Platform, options: object = {}): Promise<INestApplication> {
   options = { abortOnError: false, logger: false, forceCloseConnections: true, ...options };
   return platform === "Fastify"
     ? NestFactory.create(module as never, new FastifyAdapter(), options)
@@ -168,7 +202,7 @@ export async function startShop(platform: Platform, pool: pg.Pool, provider: (ke
   @Module({ providers: [{ provide: "pool", useValue: pool }], exports: ["pool"] })
   class Database {}
 
-  @Module({ imports: [Database], controllers: [Shop], providers: [Orders, { provide: "provider", useValue: provider }] })
+  @Module({ imports: [Database], controllers: [Shop, Whole], providers: [Orders, { provide: "provider", useValue: provider }] })
   class ShopModule {}
 
   const idempotency = IdempotencyModule.forRootAsync({
@@ -185,6 +219,7 @@ export async function startShop(platform: Platform, pool: pg.Pool, provider: (ke
   return {
     url: await app.getUrl(),
     swagger: SwaggerModule.createDocument(app, new DocumentBuilder().build()),
+    uploads,
     close: () => app.close(),
   };
 }

@@ -5,8 +5,8 @@ import { createOrder, pool } from "../pool.js";
 
 async function buy(form) {
   "use server";
-  await once(pool, { scope: "alice", key: form.get("key"), request: form }, async () => {
-    await createOrder(form.get("mark"));
+  await once(pool, { scope: "alice", key: form.get("key"), request: form }, async (db) => {
+    await createOrder(db, form.get("mark"));
     redirect("/receipt");
   });
   redirect("/repeated");

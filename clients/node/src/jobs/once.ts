@@ -1,23 +1,18 @@
 // Guards for work that has no HTTP request: queue consumers, jobs and calls of outside services.
 import type pg from "pg";
-import { insideTransaction } from "./database/context.ts";
-import { type Claim, idemBegin, idemFinish, idemOnce } from "./database/statements.ts";
-import { DEFAULT_TIMEOUT_MS } from "./database/time-limit.ts";
-import { checkTransactionSettings, transact, type Transaction, type TransactionSettings } from "./database/transaction.ts";
-import { type Source, toDatabase } from "./drivers/pg.ts";
-import { InProgress } from "./errors.ts";
-import { redirectOf } from "./http/redirect.ts";
-import { begin, HeldLease } from "./lease/held.ts";
-import { type Lease, runJob } from "./lease/job.ts";
-import { type AsJson, fromJson, requestJson, wholeJson } from "./lease/json.ts";
-import { checkLeaseSettings, LEASE_OPTIONS, type LeaseSettings, TRANSACTION_OPTIONS } from "./lease/options.ts";
-import { checkNames, checkText, checkTimes, warn } from "./options.ts";
-
-export type { RouteHandler } from "./http/leased-resume.ts";
-export type { RouteLease } from "./http/leased.ts";
-export { type AbandonedOptions, completeAbandoned } from "./lease/abandoned.ts";
-export type { Lease } from "./lease/job.ts";
-export { type KeyState, lookup } from "./lease/lookup.ts";
+import { checkTransactionSettings, type TransactionSettings } from "../database/settings.ts";
+import { type Claim, idemBegin, idemFinish, idemOnce } from "../database/statements.ts";
+import { DEFAULT_TIMEOUT_MS } from "../database/time-limit.ts";
+import { transact, type Transaction } from "../database/transaction.ts";
+import { insideTransaction, WITHOUT_LEASE } from "../database/work.ts";
+import { type Source, toDatabase } from "../drivers/pg.ts";
+import { InProgress, Interrupted } from "../errors.ts";
+import { redirectOf } from "../http/redirect.ts";
+import { begin, HeldLease } from "../lease/held.ts";
+import { type Lease, runJob } from "../lease/job.ts";
+import { type AsJson, fromJson, requestJson, wholeJson } from "../lease/json.ts";
+import { checkLeaseSettings, LEASE_OPTIONS, type LeaseSettings, TRANSACTION_OPTIONS } from "../lease/options.ts";
+import { checkNames, checkText, checkTimes, warn } from "../options.ts";
 
 /**
  * The options of `once`.
@@ -36,7 +31,7 @@ export interface OnceOptions extends TransactionSettings {
 }
 
 /**
- * The options of `leased`. Its lease is renewed only with `kind` or `renewForMs`, or from its first step.
+ * The options of `leased`.
  *
  * @example
  * const options: LeaseOptions = { scope: "payouts", key: payout.id, request: payout, lease: "30 seconds" };
@@ -67,7 +62,7 @@ export async function once<Db = pg.ClientBase>(
   work: (db: Db) => unknown,
 ): Promise<boolean> {
   const statement = idemOnce(await claimOf(options, ONCE_OPTIONS));
-  return transact(toDatabase(source), options, async (transaction) => {
+  return transact(toDatabase(source), { ...options, holder: WITHOUT_LEASE }, async (transaction) => {
     if ((await transaction.begin(statement))?.first !== "true") return false;
     await workAndCommit(transaction, work, () => transaction.commit());
     return true;
@@ -87,9 +82,10 @@ once.withResult = async function withResult<T, Db = pg.ClientBase>(
 ): Promise<Done<T>> {
   const claim = await claimOf(options, ONCE_OPTIONS);
   const wait = `${Math.ceil(Math.min(options.timeoutMs ?? DEFAULT_TIMEOUT_MS, 2 ** 31 - 1))} ms`;
-  return transact(toDatabase(source), options, async (transaction) => {
+  return transact(toDatabase(source), { ...options, holder: WITHOUT_LEASE }, async (transaction) => {
     const row = (await transaction.begin(idemBegin({ ...claim, wait })))!;
     if (row.outcome === "replay") return { result: fromJson(row.response) as AsJson<T>, replayed: true };
+    if (row.outcome === "interrupted") throw interrupted();
     if (row.outcome !== "new") throw new InProgress("another attempt holds the key");
     if (row.attempt !== "1") throw new InProgress("the key's lease was abandoned");
 
@@ -134,7 +130,7 @@ export async function leased<T, Db = pg.ClientBase>(
   work: (lease: Lease<Db>) => T | PromiseLike<T>,
 ): Promise<Done<T>> {
   checkLeaseSettings(options);
-  const { kind, wait, renewForMs } = options;
+  const { kind, wait } = options;
   const saved = kind === undefined ? {} : { kind, request: wholeJson("the request", options.request) ?? undefined };
   const claim = await claimOf(options, [...ONCE_OPTIONS, ...LEASE_OPTIONS, "wait"]);
   const database = toDatabase(source);
@@ -143,6 +139,7 @@ export async function leased<T, Db = pg.ClientBase>(
   if (nested) warn(`leased was called inside a guarded transaction, which holds a connection meanwhile and does not undo it: ${USE_THE_ROUTE}`);
   const row = await begin(database, options, { ...claim, wait }, saved);
   if (row.outcome === "replay") return { result: fromJson(row.response) as AsJson<T>, replayed: true };
+  if (row.outcome === "interrupted") throw interrupted();
   if (row.outcome !== "new") {
     throw new InProgress(`another attempt holds the key${nested ? `, and it may be the guard around this call: ${USE_THE_ROUTE}` : ""}`);
   }
@@ -150,12 +147,16 @@ export async function leased<T, Db = pg.ClientBase>(
   const held = new HeldLease(database, options, { key: claim.key, scope: claim.scope }, row);
   try {
     await held.describe(saved);
-    if (kind !== undefined || renewForMs !== undefined) held.renew();
-    const result = await runJob(held, options, kind === undefined ? options.request : fromJson(saved.request), work);
+    held.renew();
+    const result = await runJob(held, kind === undefined ? options.request : fromJson(saved.request), work);
     return { result: result as AsJson<T>, replayed: false };
   } finally {
     await held.release();
   }
+}
+
+function interrupted(): Interrupted {
+  return new Interrupted("an earlier attempt spent the key and left no result, so the work is not repeated");
 }
 
 async function claimOf(options: OnceOptions, known: string[]): Promise<Claim> {

@@ -3,10 +3,10 @@ import { type Source, toDatabase } from "../drivers/pg.ts";
 import { replayOf } from "../http/claim.ts";
 import { toResponse } from "../http/fetch-api.ts";
 import { checkNames, checkText, checkTimes } from "../options.ts";
-import { runAlone } from "./held.ts";
-import { fromJson } from "./json.ts";
-import { readProgress } from "./progress.ts";
-import { idemLookup } from "./statements.ts";
+import { runAlone } from "../lease/held.ts";
+import { fromJson } from "../lease/json.ts";
+import { readProgress } from "../lease/progress.ts";
+import { idemLookup } from "../lease/statements.ts";
 
 /**
  * What `lookup` has found.
@@ -16,7 +16,7 @@ import { idemLookup } from "./statements.ts";
  */
 export interface KeyState {
   /** "absent" is not final, because the request may still be on its way. */
-  status: "absent" | "in_progress" | "abandoned" | "completed";
+  status: "absent" | "in_progress" | "abandoned" | "interrupted" | "completed";
   attempt?: number;
   /** The results of the steps by their names, until the key is finished. */
   steps: Record<string, unknown>;
