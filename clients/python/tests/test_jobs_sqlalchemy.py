@@ -235,3 +235,15 @@ def test_a_commit_through_the_connection_is_refused(engine, key, rows, state, gu
         session.flush()
         session.connection().commit()
     assert (rows(), state()) in [(0, "absent"), (0, "abandoned")]
+
+
+@on(["AsyncSession asyncpg"])
+@pytest.mark.parametrize(("guard", "options"), [(once, {}), (leased, {"lease": HOUR})])
+async def test_a_synchronous_job_works_inside_run_sync(worker, key, rows, guard, options):
+    def job(session):
+        session.execute(select(1))
+        with guard(session, key, scope="s", **options):
+            session.add(Work(mark=key))
+
+    await worker.db.run_sync(job)
+    assert rows() == 1

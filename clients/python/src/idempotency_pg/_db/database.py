@@ -40,6 +40,10 @@ class Server(ABC):
         own = known_facts.get(self.place)
         return link.place == self.place or bool(own and own.identity == link.facts().identity)
 
+    async def run(self, function: Callable[..., T], *args: object) -> T:
+        """Call a synchronous function that uses a link."""
+        return function(*args)
+
     async def in_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Let an event loop use a synchronous connection."""
         return await asyncio.to_thread(run_now, coroutine)

@@ -46,10 +46,6 @@ class Link(ABC):
     @abstractmethod
     def cursor(self) -> Any: ...
 
-    async def reach(self, method: Callable[[], bool]) -> bool:
-        """Call a method from outside the library's own code."""
-        return method()
-
     def fetch(self, call: Call, commit: bool = False) -> Row:
         """Run a call. COMMIT may be sent along if `commit` is true, but the caller commits too."""
         facts = self.facts()

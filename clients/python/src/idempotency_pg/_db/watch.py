@@ -40,7 +40,7 @@ class Watch:
         self._is_done: Callable[[], bool] = bool
         self._is_leased = self._has_begun = self._has_ended = False
         self._refusal: TransactionError | None = None
-        self._others: dict[object, Link | None] = {}
+        self._others: dict[object, tuple[Link, bool]] = {}
 
     def watching(self) -> AbstractContextManager[None]:
         return hook.watched(guard=self, is_apart=False)
@@ -69,8 +69,8 @@ class Watch:
         """Call it before the key is finished."""
         self.require_no_refusal()
         # Such a transaction could commit once the guard has ended, as in a teardown.
-        for link in list(filter(None, self._others.values())):
-            if link.is_held() and await link.reach(link.has_written):
+        for link, counts in list(self._others.values()):
+            if self.db and counts and link.is_held() and await self.db.run(link.has_written):
                 self._on_stray_write(_ELSEWHERE)
 
     def before_statement(self, link: Link, sql: str) -> bool:
@@ -86,7 +86,8 @@ class Watch:
         is_new = not owner and link.source not in self._others
         if is_new and link.is_postgres and not link.is_autocommit():
             # Writes from before the guard, such as those of a test's set-up, are not the view's.
-            self._others[link.source] = None if link.has_written() else link
+            held = {each: seen for each, seen in self._others.copy().items() if seen[0].is_held()}
+            self._others = held | {link.source: (link, not link.has_written())}
         return True
 
     def before_commit(self, link: Link) -> None:

@@ -22,7 +22,7 @@ def is_async(session: AnySession) -> bool:
 
 
 def database_of(session: AnySession) -> SessionDatabase:
-    return SessionDatabase(sync_session_of(session))
+    return SessionDatabase(sync_session_of(session), is_async(session))
 
 
 def run_on(session: AnySession, work: Callable[[SessionDatabase], Coroutine[Any, Any, Any]]) -> Any:

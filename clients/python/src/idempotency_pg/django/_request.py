@@ -47,8 +47,7 @@ def read_stored(outer: Any, options: Options, for_view: bool = True) -> StoredRe
             return None
         max_body = max(max_body, settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 0)
     try:
-        read = _read_body if for_view else _peek_body
-        body = decompress(read(request, coding, max_body), coding, max_body)
+        body = decompress(_read_body(request, coding, max_body, for_view), coding, max_body)
     except RequestDataTooBig as error:
         raise refusal("body-too-large", "The body is too large.") from error
     except RawPostDataException:
@@ -68,27 +67,20 @@ def read_stored(outer: Any, options: Options, for_view: bool = True) -> StoredRe
     return stored
 
 
-def _read_body(request: HttpRequest, coding: str, max_body: int) -> bytes:
-    length, stream = request.META.get("CONTENT_LENGTH"), request
+def _read_body(request: HttpRequest, coding: str, max_body: int, for_view: bool) -> bytes:
+    meta, length = request.META, request.META.get("CONTENT_LENGTH")
     check_sent_size(int(length or 0), coding, max_body)
-    if length or getattr(request, "_body", None):
-        return bytes(request.body)
-
-    if "HTTP_TRANSFER_ENCODING" in request.META and "wsgi.input" in request.META:
+    is_chunked = not length and "HTTP_TRANSFER_ENCODING" in meta and "wsgi.input" in meta
+    if is_chunked and not getattr(request, "_body", None):
         # Django takes a chunked body for empty here, so all of them would count as the same.
-        if not request.META.get("wsgi.input_terminated"):
+        if not meta.get("wsgi.input_terminated"):
             raise Problem(411, "Send the body with a Content-Length header.")
-        stream = request.META["wsgi.input"]
-    elif request._read_started:
+        body = _read_stream(meta["wsgi.input"], coding, max_body)
+        meta["wsgi.input"] = BytesIO(body)
+        return body
+    if request._read_started or (length and for_view):
         return bytes(request.body)
-    return _read_stream(stream, coding, max_body)
-
-
-def _peek_body(request: HttpRequest, coding: str, max_body: int) -> bytes:
-    """`request.body` would refuse an upload that Django's own parser accepts."""
-    check_sent_size(int(request.META.get("CONTENT_LENGTH") or 0), coding, max_body)
-    if request._read_started:
-        return bytes(request.body)
+    # For the middleware, `request.body` would refuse an upload that Django's own parser accepts.
     body = _read_stream(request, coding, max_body)
     request._stream, request._read_started = BytesIO(body), False
     return body

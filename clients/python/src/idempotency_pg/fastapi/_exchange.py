@@ -81,7 +81,8 @@ class Exchange:
         header = self.request.headers.getlist(options.header)
         key = None if self._is_keyless else read_key(header, options, given)
         keyed = Keyed.of(key, scope, self._stored, options, given)
-        if replay := await self.runner.begin(SessionDatabase(session, options.isolation), keyed):
+        db = SessionDatabase(session, self._settings.is_async, options.isolation)
+        if replay := await self.runner.begin(db, keyed):
             await self.runner.close()
             raise Replay(replay)
 

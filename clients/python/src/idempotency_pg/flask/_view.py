@@ -103,6 +103,6 @@ def _respond(
     stored = read_stored(request, options)
     key = read_route_key(request.headers.getlist(options.header), options, ask)
     keyed = Keyed.of(key, ask(get_scope), stored, options, ask)
-    db = SessionDatabase(sync_session_of(get_session()), options.isolation)
+    db = SessionDatabase(sync_session_of(get_session()), False, options.isolation)
     sent = runner.respond(db, keyed, view)
     return to_response(sent) if isinstance(sent, Answer) else sent

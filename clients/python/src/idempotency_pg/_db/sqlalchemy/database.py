@@ -43,10 +43,13 @@ _UNDONE = (
 class SessionDatabase(EngineServer, Database):
     lets_commit = False
 
-    def __init__(self, session: Session, isolation: Isolation | None = None) -> None:
+    def __init__(
+        self, session: Session, is_async: bool, isolation: Isolation | None = None
+    ) -> None:
         self.session, self._isolation = session, isolation
         self._bind = bind_for_key(session)
         super().__init__(self._bind.engine)
+        self.is_async = is_async  # Inside run_sync(), the session of an async engine is not.
         self.is_enclosed = self._is_in_outer_transaction()
         self._purpose: Purpose | None = None
         self._connection: Connection | None = None
@@ -78,7 +81,7 @@ class SessionDatabase(EngineServer, Database):
 
     def afresh(self) -> Database:
         # The first session takes no more statements if it came from sessionmaker.begin().
-        return SessionDatabase(Session(self._bind), self._isolation)
+        return SessionDatabase(Session(self._bind), self.is_async, self._isolation)
 
     async def disconnect(self) -> None:
         for connection in filter(self._is_for_key, self._connections()):
@@ -96,6 +99,7 @@ class SessionDatabase(EngineServer, Database):
         self._purpose, self._commits_session = purpose, (holder or self)._is_implicit()
         is_nested = purpose == "job" and (holder is not None or session.in_transaction())
         (holder or self)._begin_root()
+        # If what follows fails, `end` must roll back only a transaction that is the key's own.
         self._root = None if is_nested else session.get_transaction()
         self._connection = connection = join(session)
         self._savepoint = self._begin_savepoint() if is_nested else None
@@ -338,7 +342,7 @@ class SessionDatabase(EngineServer, Database):
                 ' In a test, pass join_transaction_mode="create_savepoint".'
             )
         links = [] if is_enclosed else [link_of(each) for each in self._connections()]
-        if self.needs_flush() or any([await link.reach(link.has_written) for link in links]):
+        if self.needs_flush() or any([await self.run(link.has_written) for link in links]):
             raise TransactionError(
                 "The session has uncommitted writes, which would stay open during the outside call."
                 " Commit them before leased(). Under a lease, put them in a step's writes, or"
@@ -354,7 +358,7 @@ class SessionDatabase(EngineServer, Database):
 
     async def require_same_settings(self) -> None:
         if self._settings:
-            await self.run(self._link)
+            self._begin_root()
             require_settings(await self.run(join, self.session), self._settings)
             await self.let_go()
 

@@ -13,7 +13,6 @@ from typing import Any
 from sqlalchemy import Connection, Dialect, Engine, PoolProxiedConnection, event, exc
 from sqlalchemy.engine import AdaptedConnection, ExceptionContext
 from sqlalchemy.engine.default import DefaultExecutionContext
-from sqlalchemy.util import greenlet_spawn
 
 from ..._sql.calls import Call, Row
 from ..._sql.errors import TransactionError, Unavailable
@@ -48,9 +47,6 @@ class PooledLink(Link):
 
     def cursor(self) -> Any:
         return self.source.cursor()
-
-    async def reach(self, method: Callable[[], bool]) -> bool:
-        return await greenlet_spawn(method) if self._dialect.is_async else method()
 
     def _run_in_pipeline(self, call: Call, commit: bool) -> Row:
         dbapi: Any = self.source.dbapi_connection
