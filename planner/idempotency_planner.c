@@ -4,7 +4,8 @@
  *
  * These functions take their key when they are evaluated.  An UPDATE, DELETE,
  * MERGE or locking SELECT evaluates its expressions again after it has waited
- * for a row, and a join may drop a row after its condition was evaluated.  A
+ * for a row, and a join may drop a row after its condition was evaluated, or
+ * reuse the answer of a lateral call for another row with the same key.  A
  * CTE with a volatile function is run once and on its own, so it is judged on
  * its own too.
  *
@@ -35,19 +36,6 @@ typedef struct Survey
 	bool has_call;
 } Survey;
 
-static bool
-calls_function(Node *node, void *function)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, FuncExpr) && ((FuncExpr *) node)->funcid == *(Oid *) function)
-		return true;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, calls_function, function,
-								 QTW_IGNORE_CTE_SUBQUERIES);
-	return expression_tree_walker(node, calls_function, function);
-}
-
 /* With its SQL functions inlined.  Without a root, this does not come back here. */
 static Node *
 simplified(void *expression)
@@ -55,27 +43,49 @@ simplified(void *expression)
 	return eval_const_expressions(NULL, expression);
 }
 
+/* A scalar subquery that takes nothing from the row is run once, as a CTE is. */
 static bool
-is_semijoin(SubLinkType type)
+runs_once(const SubLink *subquery)
 {
-	return type == EXISTS_SUBLINK || type == ANY_SUBLINK || type == ALL_SUBLINK;
+	return subquery->subLinkType == EXPR_SUBLINK && !contain_vars_of_level(subquery->subselect, 1);
+}
+
+static bool
+is_call(Node *node, Oid function)
+{
+	return IsA(node, FuncExpr) && ((FuncExpr *) node)->funcid == function;
+}
+
+static bool
+/* NOLINTNEXTLINE(misc-no-recursion): the server's walkers check the depth of the stack */
+calls_function(Node *node, void *function)
+{
+	if (node == NULL || (IsA(node, SubLink) && runs_once((SubLink *) node)))
+		return false;
+	if (IsA(node, Query))
+	{
+		Query *query = (Query *) node;
+		List *expressions = list_make3(query->jointree, query->targetList, query->havingQual);
+
+		return calls_function(simplified(expressions), function) ||
+			   range_table_walker(query->rtable, calls_function, function, QTW_IGNORE_JOINALIASES);
+	}
+	return is_call(node, *(Oid *) function) ||
+		   expression_tree_walker(node, calls_function, function);
 }
 
 static void
 survey_from_item(Survey *survey, RangeTblEntry *item)
 {
-	bool has_call = calls_function((Node *) item->subquery, &survey->function) ||
-					calls_function((Node *) item->functions, &survey->function) ||
-					calls_function((Node *) item->values_lists, &survey->function);
+	List *parts = list_make3(item->subquery, item->functions, item->values_lists);
+	bool has_call = calls_function(simplified(parts), &survey->function);
 
 	/* A function that takes nothing from other rows is run once. */
-	if (has_call && (item->lateral || item->rtekind != RTE_FUNCTION))
-		survey->has_call = true;
-
-	/* Calling the function for each row of one table is no join. */
-	if (item->rtekind != RTE_RESULT &&
-		!(has_call && (item->lateral || item->rtekind == RTE_FUNCTION)))
-		survey->row_sources++;
+	if (item->rtekind == RTE_RESULT ||
+		(has_call && item->rtekind == RTE_FUNCTION && !item->lateral))
+		return;
+	survey->has_call = survey->has_call || has_call;
+	survey->row_sources++;
 }
 
 static bool
@@ -83,14 +93,22 @@ survey_jointree(Node *node, void *context)
 {
 	Survey *survey = context;
 
-	if (node == NULL)
+	/* A subquery among the call's arguments drops no row. */
+	if (node == NULL || is_call(node, survey->function))
 		return false;
 	if (IsA(node, RangeTblRef))
 		survey_from_item(survey, rt_fetch(((RangeTblRef *) node)->rtindex, survey->query->rtable));
-	else if ((IsA(node, SubLink) && is_semijoin(((SubLink *) node)->subLinkType)) ||
-			 (IsA(node, SubPlan) && is_semijoin(((SubPlan *) node)->subLinkType)))
+	else if ((IsA(node, SubLink) && !runs_once((SubLink *) node)) || IsA(node, SubPlan))
 		survey->row_sources++;
 	return expression_tree_walker(node, survey_jointree, survey);
+}
+
+/* Whether some of the rows that have passed the condition may be left out of the result. */
+static bool
+drops_rows_later(const Query *query)
+{
+	return (query->groupClause != NIL && query->havingQual != NULL) || query->hasDistinctOn ||
+		   query->limitOffset != NULL || (query->limitCount != NULL && query->sortClause != NIL);
 }
 
 static bool
@@ -106,7 +124,7 @@ check_query(const Query *query, Oid function)
 	Survey survey = {.query = query, .function = function};
 
 	survey_jointree((Node *) query->jointree, &survey);
-	if (!checks_rows_again(query) && survey.row_sources < 2)
+	if (!checks_rows_again(query) && survey.row_sources < 2 && !drops_rows_later(query))
 		return;
 
 	survey.has_call = survey.has_call || calls_function(simplified(query->jointree), &function);
@@ -120,14 +138,18 @@ check_query(const Query *query, Oid function)
 			errdetail(
 				"After waiting for a row, the server would call the function again, find the key taken, and skip the work."),
 			errhint(
-				"Take the key first, as in WITH fresh AS MATERIALIZED (SELECT WHERE idem_once(...)) UPDATE ... FROM fresh, or in IF idem_once(...) THEN."));
+				"Take the key first, as in WITH fresh AS MATERIALIZED (SELECT WHERE idem_once(...)) UPDATE ... FROM fresh, or in IF idem_once(...) THEN. With a key for each row, choose and lock the rows in a CTE before that."));
 	if (survey.has_call)
 		ereport(
 			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("cannot take an idempotency key in the condition of a query that joins"),
-			errdetail("The server could take the key of a row that the join then drops."),
+			survey.row_sources < 2
+				? errmsg(
+					  "cannot take an idempotency key before HAVING, DISTINCT ON, OFFSET or LIMIT")
+				: errmsg("cannot take an idempotency key in the condition of a query that joins"),
+			errdetail(
+				"The server could take the key of a row and then drop the row, or use one answer for two rows."),
 			errhint(
-				"Join first, as in WITH due AS MATERIALIZED (SELECT ... JOIN ...), fresh AS MATERIALIZED (SELECT * FROM due WHERE idem_once(...)) INSERT ... SELECT ... FROM fresh."));
+				"Choose the rows first, and neither join nor filter them after their keys are taken, as in WITH due AS MATERIALIZED (SELECT ... JOIN ...), fresh AS MATERIALIZED (SELECT * FROM due WHERE idem_once(...)) INSERT ... SELECT ... FROM fresh."));
 }
 
 /* The planner calls this for each call of the two functions, when it has flattened the query. */

@@ -49,11 +49,12 @@ BEGIN
             EXIT install;
         END IF;
     ELSIF wanted_schema = '' THEN
-        -- A path names a tenant's schema before the shared one, and a tenant may be dropped.
+        -- A path names a tenant's schema before the shared one, and a tenant may be dropped. In the
+        -- schema idempotency, only roles with the grant could name the functions.
         SELECT nspname INTO api_schema
         FROM unnest(caller_schemas) WITH ORDINALITY AS path (nspname, place) JOIN pg_namespace USING (nspname)
         WHERE nspname !~ '^pg_'
-        ORDER BY has_schema_privilege(oid, 'CREATE') DESC, place DESC LIMIT 1;
+        ORDER BY has_schema_privilege(oid, 'CREATE') DESC, nspname = 'idempotency', place DESC LIMIT 1;
         IF NOT FOUND THEN
             RAISE 'no schema has been selected to create in'
                 USING ERRCODE = 'invalid_schema_name',

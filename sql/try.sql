@@ -46,8 +46,9 @@ SET ROLE pg_monitor;
 SELECT failure($$ SELECT idem_try('k') $$);
 RESET ROLE;
 
--- A plain filter comes before the call, wherever it is written.
-SELECT count(*) FROM generate_series(1, 4) AS n WHERE idem_once('f' || n) AND abs(n) % 2 + 0 * n * n * n = 0;
+-- Another filter comes before the call, wherever it is written.
+CREATE FUNCTION is_even(n integer) RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RETURN n % 2 = 0; END';
+SELECT count(*) FROM generate_series(1, 4) AS n WHERE idem_once('f' || n) AND is_even(n + 0 + 0 + 0 + 0 + 0);
 SELECT string_agg(key, ' ' ORDER BY key) FROM idempotency.keys WHERE key LIKE 'f_';
 
 \i sql/lib/teardown.sql

@@ -43,13 +43,13 @@ BEGIN
 
     claim := public.idem_begin(key, jsonb_build_array(operation, request),
                                scope => 'end user ' || guard.user_id(), ttl => '24h');
-    IF claim.outcome = 'in_progress' THEN
-        RAISE SQLSTATE 'PT409' USING MESSAGE = 'a request with this key is in progress';
+    IF claim.outcome = 'new' THEN
+        RETURN NULL;
     ELSIF claim.outcome = 'replay' THEN
         PERFORM set_config('response.headers', '[{"Idempotent-Replayed": "true"}]', true);
         RETURN coalesce(claim.response, 'null'); -- also if idem_redact has erased it
     END IF;
-    RETURN NULL;
+    RAISE SQLSTATE 'PT409' USING MESSAGE = 'a request with this key is in progress';
 EXCEPTION WHEN SQLSTATE 'ID001' THEN
     RAISE SQLSTATE 'PT422' USING MESSAGE = 'this key was used with another request';
 END $$;

@@ -10,7 +10,7 @@ BEGIN
 END $$;
 
 -- Citus commits a table that only the coordinator has after the shards, and not with them.
--- Every table that has shards on workers is in a colocation group, also a reference table.
+-- A reference table and a single shard have no method of partitioning, but a colocation group.
 CREATE OR REPLACE FUNCTION idempotency.refuse_local_keys() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -18,7 +18,7 @@ BEGIN
        OR idempotency.is_distributed() THEN
         RETURN;
     ELSIF EXISTS (SELECT FROM pg_dist_node WHERE groupid <> 0)
-          AND EXISTS (SELECT FROM pg_dist_partition WHERE colocationid <> 0) THEN
+          AND EXISTS (SELECT FROM pg_dist_partition WHERE colocationid <> 0 OR partmethod <> 'n') THEN
         RAISE 'idempotency keys do not commit atomically with work in distributed tables'
             USING ERRCODE = 'feature_not_supported', DETAIL = 'The key table is only on the Citus coordinator.',
                   HINT = 'Use the portable edition and call idempotency.distribute(). If all guarded work '

@@ -94,10 +94,11 @@ BEGIN
 END $$;
 
 -- The entry point of idem_once and idem_try, which purpose tells apart. It answers as idem_try does.
+-- The cost puts a call after the other filters of its condition.
 CREATE OR REPLACE FUNCTION idempotency.take_once(
     caller name, purpose text, key text, request jsonb, scope text, ttl interval, issued_at timestamptz,
     OUT outcome text)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql COST 1000 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     ttl_microseconds bigint;
     digest bytea;
@@ -126,15 +127,16 @@ BEGIN
     END IF;
 END $$;
 
+-- citus/route_template.sql says why these two name a collation.
 CREATE OR REPLACE FUNCTION idempotency.once(
     caller name, key text, request jsonb, scope text, ttl interval, issued_at timestamptz)
 RETURNS boolean LANGUAGE sql
-RETURN idempotency.take_once(caller, 'once', key, request, scope, ttl, issued_at) = 'new';
+RETURN idempotency.take_once(caller COLLATE "default", 'once', key, request, scope, ttl, issued_at) = 'new';
 
 CREATE OR REPLACE FUNCTION idempotency.try(
     caller name, key text, request jsonb, scope text, ttl interval, issued_at timestamptz)
 RETURNS text LANGUAGE sql
-RETURN idempotency.take_once(caller, 'try', key, request, scope, ttl, issued_at);
+RETURN idempotency.take_once(caller COLLATE "default", 'try', key, request, scope, ttl, issued_at);
 
 CREATE OR REPLACE FUNCTION idempotency.lookup(caller name, key text, scope text,
                                               OUT result @schema@.idem_result)

@@ -56,6 +56,7 @@ DECLARE
                             || E'|[$]\\w*[$]|[();]|\\w+)';
     token text;
     previous text := ';';
+    earlier text := ';'; -- the token before that
     dollar_quote text;
     depth integer := 1;
     is_cte boolean[] := '{false}';
@@ -71,8 +72,8 @@ BEGIN
         CONTINUE WHEN left(token, 1) IN ('-', '/');
 
         IF token = '(' THEN
-            calls[depth] := calls[depth]
-                            OR btrim(previous, '"') IN ('idem_once', 'idem_try') AND NOT is_returning[depth];
+            calls[depth] := calls[depth] OR btrim(previous, '"') IN ('idem_once', 'idem_try')
+                            AND earlier NOT IN ('from', 'using') AND NOT is_returning[depth];
         ELSIF token = ')' AND depth > 1 THEN
             depth := depth - 1;
             calls[depth] := calls[depth] OR calls[depth + 1] AND NOT is_cte[depth + 1] AND NOT is_returning[depth];
@@ -91,6 +92,7 @@ BEGIN
             rechecks[depth] := false;
             calls[depth] := false;
         END IF;
+        earlier := previous;
         previous := token;
     END LOOP;
     RETURN false;
@@ -104,6 +106,9 @@ DECLARE
     stack text;
     place text;
 BEGIN
+    -- If this transaction has taken no key, a concurrent duplicate took this one.
+    IF NOT idempotency.is_set('idempotency_state.key_locks') THEN RETURN; END IF;
+
     GET DIAGNOSTICS stack = PG_CONTEXT;
     place := concat(statement_timestamp(), ' ', hashtextextended(stack, 0));
     IF place = current_setting('idempotency_state.safe_place', true) THEN RETURN; END IF;
@@ -124,7 +129,8 @@ BEGIN
                   DETAIL = 'After waiting for a row, the server would call the function again, find the key '
                            'taken, and skip the work.',
                   HINT = 'Take the key first, as in WITH fresh AS MATERIALIZED (SELECT WHERE idem_once(...)) '
-                         'UPDATE ... FROM fresh, or in IF idem_once(...) THEN.';
+                         'UPDATE ... FROM fresh, or in IF idem_once(...) THEN. With a key for each row, '
+                         'choose and lock the rows in a CTE before that.';
     END IF;
     PERFORM set_config('idempotency_state.safe_place', place, true);
 END $$;

@@ -35,6 +35,13 @@ SELECT left(failure('EXPLAIN ' || statement), 52), statement FROM unnest(ARRAY[
     $$SELECT FROM (SELECT * FROM lines WHERE idem_once(key)) l JOIN accounts ON id = account$$,
     $$SELECT FROM (SELECT *, idem_once(key) AS new FROM lines) l JOIN accounts ON id = account WHERE new$$,
     $$SELECT FROM lines JOIN accounts ON id = account, idem_try(key) AS outcome WHERE outcome = 'new'$$,
+    $$SELECT FROM lines, idem_try(key, scope => 'g') AS outcome WHERE outcome = 'new'$$,
+    $$SELECT FROM lines, LATERAL (SELECT idem_try(key, scope => 'h') AS outcome) t WHERE outcome = 'new'$$,
+    $$SELECT FROM lines WHERE amount <= (SELECT balance FROM accounts WHERE id = account) AND idem_once(key)$$,
+    $$SELECT FROM lines WHERE idem_once(key) ORDER BY account LIMIT 2$$,
+    $$SELECT FROM lines WHERE idem_once(key) GROUP BY account HAVING sum(amount) > 1$$,
+    $$UPDATE accounts SET balance = 1 WHERE (SELECT is_new(id::text))$$,
+    $$SELECT FROM (SELECT * FROM lines WHERE is_new(key) ORDER BY key) l JOIN accounts ON id = account$$,
     $$WITH d AS (TABLE due) SELECT FROM d WHERE idem_once(key)$$]) AS statement;
 SELECT count(*) FROM idempotency.keys;
 
@@ -47,8 +54,9 @@ SELECT failure(statement), statement FROM unnest(ARRAY[
     $$UPDATE accounts SET balance = 3 RETURNING idem_once(id::text)$$,
     $$INSERT INTO accounts SELECT 3, 0 WHERE idem_once('e') ON CONFLICT (id) DO UPDATE SET balance = 1$$,
     $$SELECT idem_try(key, scope => 'f') FROM lines JOIN accounts ON id = account$$,
-    $$SELECT FROM lines, idem_try(key, scope => 'g') AS outcome WHERE outcome = 'new'$$,
-    $$SELECT FROM lines, LATERAL (SELECT idem_try(key, scope => 'h') AS outcome) t WHERE outcome = 'new'$$,
+    $$UPDATE accounts SET balance = 4 WHERE id = 1 AND (SELECT idem_once('g'))$$,
+    $$SELECT FROM lines WHERE idem_once(key, (SELECT to_jsonb(balance) FROM accounts WHERE id = account), 'h')$$,
+    $$SELECT sum(amount) FROM lines WHERE idem_once(key, scope => 'k') HAVING count(*) > 0$$,
     $$SELECT FROM lines WHERE amount > (SELECT 0) AND idem_once(key, scope => 'i')$$,
     $$SELECT FROM due GROUP BY key HAVING idem_once(key, scope => 'j')$$]) AS statement;
 

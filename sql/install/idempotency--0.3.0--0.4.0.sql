@@ -38,13 +38,13 @@ CREATE FUNCTION @extschema@.idem_try(
     issued_at timestamptz = NULL)
 RETURNS text
 AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE
-COST 100 SUPPORT @extschema@.idempotency_planner_support;
+COST 1000 SUPPORT @extschema@.idempotency_planner_support;
 
 -- It is found through the extension, since its name may have passed to another function.
 DO $$
 BEGIN
     EXECUTE (
-        SELECT format('ALTER FUNCTION %s COST 100 SUPPORT %s.idempotency_planner_support',
+        SELECT format('ALTER FUNCTION %s COST 1000 SUPPORT %s.idempotency_planner_support',
                       pg_proc.oid::regprocedure, extnamespace::regnamespace)
         FROM pg_extension JOIN pg_depend ON (refclassid, refobjid) = (pg_extension.tableoid, pg_extension.oid)
         JOIN pg_proc ON (classid, objid) = (pg_proc.tableoid, pg_proc.oid)

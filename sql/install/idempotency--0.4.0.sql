@@ -168,20 +168,20 @@ AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE;
 CREATE FUNCTION @extschema@.idempotency_planner_support(internal) RETURNS internal
 AS 'MODULE_PATHNAME_planner' LANGUAGE C STRICT;
 
--- The cost puts a call after the plain filters of its condition.
+-- The cost puts a call after the other filters of its condition. A higher one would start the JIT early.
 CREATE FUNCTION @extschema@.idem_once(
     key text, request jsonb = NULL, scope text = '', ttl interval = NULL,
     issued_at timestamptz = NULL)
 RETURNS boolean
 AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE
-COST 100 SUPPORT @extschema@.idempotency_planner_support;
+COST 1000 SUPPORT @extschema@.idempotency_planner_support;
 
 CREATE FUNCTION @extschema@.idem_try(
     key text, request jsonb = NULL, scope text = '', ttl interval = NULL,
     issued_at timestamptz = NULL)
 RETURNS text
 AS 'MODULE_PATHNAME' LANGUAGE C VOLATILE PARALLEL UNSAFE
-COST 100 SUPPORT @extschema@.idempotency_planner_support;
+COST 1000 SUPPORT @extschema@.idempotency_planner_support;
 
 CREATE FUNCTION @extschema@.idem_call(
     key text, handler text, request jsonb = NULL, scope text = '', ttl interval = NULL,

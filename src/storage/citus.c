@@ -136,10 +136,12 @@ citus_note_key(void)
 	if (likely(!citus_is_installed()) || !setting_citus_warning || !may_have_remote_work)
 		return;
 
-	/* Every table that has shards on workers is in a colocation group, also a reference table. */
+	/* A reference table and a single shard have no method of partitioning, but a colocation group.
+	 */
 	may_have_remote_work = false;
 	if (!catalog_has("pg_dist_node", "groupid", OTHER_THAN, 0) ||
-		!catalog_has("pg_dist_partition", "colocationid", OTHER_THAN, 0))
+		!(catalog_has("pg_dist_partition", "partmethod", OTHER_THAN, 'n') ||
+		  catalog_has("pg_dist_partition", "colocationid", OTHER_THAN, 0)))
 		return;
 
 	may_have_remote_work = true;

@@ -48,6 +48,7 @@ is(contend($_), '0A000 1|0', "refused: $_")
 is(contend($_), 'no error 101|1', "allowed: $_")
   for "$FRESH $DEPOSIT FROM fresh",
   "$FRESH $DEPOSIT WHERE id IN (TABLE fresh) AND 'idem_once(' <> '' -- idem_once()\n",
+  "SELECT idem_once('k') \\; $DEPOSIT FROM idem_once('k') AS is_new WHERE NOT is_new",
   "$DEPOSIT RETURNING idem_once('k'), (SELECT idem_once('k'))",
   "DO \$\$ BEGIN FOR n IN 1 .. 2 LOOP IF idem_once('k') THEN $DEPOSIT; END IF; END LOOP; END \$\$",
   "SELECT idem_once('k'), idem_once('k') \\; $DEPOSIT";

@@ -48,6 +48,8 @@ is(trial("CREATE SCHEMA t1; SET search_path = t1, public, pg_temp; $script DROP 
 	"$edition|public\nt1, public, pg_temp", 'it takes the last schema of the path, and leaves the path as it was');
 $node->safe_psql('shop', 'CREATE SCHEMA closed; GRANT USAGE ON SCHEMA closed TO PUBLIC');
 is(trial("SET search_path = public, closed; $script $INSTALLED"), "$edition|public", 'but none in which it may not create');
+is(trial("CREATE SCHEMA idempotency; SET search_path = public, idempotency; SET client_min_messages = error; $script $INSTALLED"),
+	"$edition|public", 'nor the schema of the keys');
 like(error_of($node, 'admin', "SET search_path = ''; $script"), qr/3F000: no schema has been selected/, 'it needs a schema');
 
 # Default privileges give anon every new schema.

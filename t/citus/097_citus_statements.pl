@@ -21,6 +21,9 @@ sub check_local_keys
 		$superuser->query("DROP TABLE IF EXISTS spread; CREATE TABLE spread (n integer); SELECT $spread");
 		is($superuser->rows_or_error($TAKE), '0A000', "$edition: call $_ is refused after $spread") for 1, 2;
 	}
+
+	# idem_spend could not see a write on a worker.
+	is($superuser->rows_or_error("SELECT idem_begin('leased', lease => '1h')"), '0A000', "$edition: so is a lease");
 	is($superuser->rows_or_error("SELECT idem_once('k')"), 'f', "$edition: a stored key still answers");
 	is($superuser->rows_or_error("BEGIN; SET LOCAL idempotency.citus_warning = off; $TAKE; COMMIT"),
 		't', "$edition: the setting allows it");
