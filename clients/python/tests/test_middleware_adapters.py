@@ -77,6 +77,8 @@ def test_nobody_may_read_but_not_write(shop, rows, state, caplog, get_scope):
     post = shop.middleware(view, scope=get_scope)
     assert (post(content=b"").status_code, post().status_code) == (401, 500)
     assert (rows(), state()) == (0, "absent")
+    logged = [record.message for record in caplog.records if record.name == "idempotency_pg"]
+    assert ["names nobody" in message for message in logged] == [True]
 
 
 def test_a_stream_is_copied_and_its_writes_count(shop, key, rows):

@@ -33,11 +33,13 @@ DATABASES = {
 from django.urls import path
 from shop import api, checkout, ninja_api, payments, views, webhooks
 from django.http import HttpResponse
+from django.contrib.auth.models import User
 urlpatterns = [
     path("orders/", views.create_order),
     path("api/orders/", api.OrderViewSet.as_view({"post": "create"})),
     path("ninja/", ninja_api.api.urls),
     path("pay/", payments.pay),
+    path("sign-up/", lambda r: HttpResponse(User.objects.create_user(r.POST["name"]).pk)),
     path("events/", webhooks.stripe_event),
     path("checkout/", lambda r: HttpResponse(checkout.check_out(r.user, r.POST["card"]).pk)),
 ]
@@ -106,6 +108,10 @@ class Views(TransactionTestCase):
         first, retry = (self.post("/checkout/", {"card": "visa"}) for _ in range(2))
         self.assertEqual((first.status_code, retry.content), (200, first.content))
         self.assertEqual(["ch_" + key for key in keys], [Order.objects.get().item] * 2)
+    def test_a_sign_up_needs_no_user(self):
+        self.client.logout()
+        first, retry = (self.post("/sign-up/", {"name": "bob"}) for _ in range(2))
+        self.assertEqual((first.status_code, retry.content), (200, first.content))
     def test_the_job_completes_an_abandoned_order(self):
         self.fail_after_the_charge("/pay/")
         every_minute()
@@ -236,7 +242,7 @@ def test_only_an_extra_brings_a_driver():
 
 def test_the_django_examples(python):
     python("-m django makemigrations shop --settings settings")
-    assert "Ran 6 tests" in python("-m django test shop --settings settings")
+    assert "Ran 7 tests" in python("-m django test shop --settings settings")
 
 
 def test_the_fastapi_and_flask_examples_pass_twice(python, empty_database):

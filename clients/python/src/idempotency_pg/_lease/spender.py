@@ -1,5 +1,6 @@
 """The middleware's lease, which the first of the application's commits that writes also spends."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from .._sql.errors import IdempotencyError, LeaseLost, TransactionError
 from .claim import claim_apart, pause
 from .tenure import Tenure, offering
 from .terms import Terms
+
+logger = logging.getLogger("idempotency_pg")
 
 
 class Spender(Tenure):
@@ -168,6 +171,8 @@ class Nobody:
         return False
 
     def spend_first(self) -> NoReturn:
+        # The application may catch the error, and answer as if nothing were wrong.
+        logger.error(_NOBODY, exc_info=self._cause)
         raise TransactionError(_NOBODY) from self._cause
 
 
