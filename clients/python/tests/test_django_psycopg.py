@@ -1,13 +1,11 @@
 """What Django gains from psycopg 3."""
 
-import subprocess
-import sys
 from contextlib import nullcontext
 
 import pytest
 from django.db import connection, transaction
 from django.http import HttpResponse
-from support import PACKAGE, round_trips
+from support import round_trips
 
 from idempotency_pg.django import idempotent
 
@@ -99,25 +97,3 @@ def test_the_middleware_adds_at_most_three_round_trips(serve, settings, key, tmp
             assert post(has_key=False, **header).status_code == 201
         counts += counted
     assert 2 <= counts[2] - counts[1] <= 3
-
-
-def test_a_timeout_inside_the_pipeline_closes_the_connection_and_passes(other, key):
-    program = f"""
-import gevent.monkey; gevent.monkey.patch_all()
-import django, datetime; django.setup()
-from django.db import connection
-from django.test import RequestFactory
-from idempotency_pg.django import idempotent
-view = idempotent(scope=lambda request: "s", wait=datetime.timedelta(minutes=2))(print)
-connection.ensure_connection()
-driver = connection.connection
-try:
-    with gevent.Timeout(1):
-        view(RequestFactory().post("/", headers={{"Idempotency-Key": "{key}"}}))
-except gevent.Timeout:
-    print(driver.closed, connection.cursor().execute("SELECT 1").fetchone())
-"""
-    with other.transaction(force_rollback=True):
-        other.execute("SELECT idem_begin(%s, scope => 's')", [key])
-        output = subprocess.check_output([sys.executable, "-c", program], cwd=PACKAGE / "tests")
-    assert output == b"True (1,)\n"

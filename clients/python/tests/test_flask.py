@@ -1,6 +1,8 @@
 """What is particular to Flask. The shared suite and the tests of sessions cover the rest."""
 
 import gzip
+import subprocess
+import sys
 from io import BytesIO
 
 import pytest
@@ -183,3 +185,33 @@ def test_a_session_that_the_view_cannot_be_using_is_refused(app, post):
 def test_an_address_replays_as_it_was_sent(app, db, post):
     app.post("/")(guard(lambda: redirect("/payé", 303)))
     assert [post().location for _ in range(2)] == ["/pay%C3%A9"] * 2
+
+
+GEVENT = """
+import gevent.monkey; gevent.monkey.patch_all()
+import datetime, sys, flask, psycopg, sqlalchemy.orm
+from idempotency_pg.flask import idempotent
+app, engine = flask.Flask("shop"), sqlalchemy.create_engine("postgresql+psycopg://")
+session, wait = sqlalchemy.orm.Session(engine), datetime.timedelta(minutes=2)
+view = idempotent(scope=lambda: "s", session=lambda: session, wait=wait)(print)
+driver = session.connection().connection.driver_connection
+def interrupt(main=gevent.getcurrent()):
+    query = "SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event_type = 'Lock'"
+    with psycopg.connect(autocommit=True) as other:
+        while not other.execute(query, [driver.info.backend_pid]).rowcount:
+            gevent.sleep(0.01)
+    gevent.kill(main, gevent.Timeout())
+gevent.spawn(interrupt)
+try:
+    with app.test_request_context(method="POST", headers={"Idempotency-Key": sys.argv[1]}):
+        print(view())
+except gevent.Timeout:
+    print(driver.closed, session.scalar(sqlalchemy.text("SELECT 1")))
+"""
+
+
+def test_a_timeout_inside_the_pipeline_closes_the_connection_and_passes(other, key):
+    with other.transaction(force_rollback=True):
+        other.execute("SELECT idem_begin(%s, scope => 's')", [key])
+        output = subprocess.check_output([sys.executable, "-c", GEVENT, key], timeout=180)
+    assert output == b"True 1\n"

@@ -16,7 +16,7 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from psycopg import sql
 from psycopg.rows import dict_row
-from sqlalchemy import NullPool, create_engine
+from sqlalchemy import NullPool, create_engine, event
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import Session
 from support import PACKAGE
@@ -180,3 +180,10 @@ def test_the_last_migration_upgrades_the_portable_edition(db):
     assert (portable_version(db, "0.3.0"), is_new(db)) == ("0.3.0", True)
     migrate()
     assert (portable_version(db), is_new(db)) == (current, False)
+
+
+def test_install_leaves_no_connection_for_forked_workers_to_share(db):
+    pooled, drivers = create_engine(f"postgresql+psycopg:///{db.info.dbname}"), []
+    event.listen(pooled, "connect", lambda driver, _: drivers.append(driver))
+    install(pooled)
+    assert ([driver.closed for driver in drivers], is_new(db)) == ([True], True)

@@ -1,8 +1,4 @@
-"""What every runner does with a request: it claims the key, refuses or replays, and reports.
-
-A runner takes one request from its claim to its stored response, and every framework shares it.
-There are three: `middleware.Passage`, `in_transaction.InTransaction` and `leased.UnderLease`.
-"""
+"""What every runner does with a request: it claims the key, refuses or replays, and reports."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable

@@ -68,6 +68,8 @@ def _run_in_sqlalchemy(target: Any, sql: str) -> None:
 
     if isinstance(_require_synchronous(target), Engine):
         with target.begin() as connection:
+            # Left in the pool, it would be shared by the workers that a server forks afterwards.
+            connection.detach()
             _run_in_sqlalchemy(connection, sql)
     elif isinstance(target, Connection):
         target.exec_driver_sql(sql, execution_options={"no_parameters": True})

@@ -2,6 +2,7 @@
 
 from .._jobs.sqlalchemy import completer
 from .._lease.lease import current_lease
+from .._sql.install import install
 from ._decorator import idempotent
 from ._middleware import IdempotencyMiddleware
 from ._response import as_answer
@@ -13,6 +14,7 @@ __all__ = [
     "complete_abandoned",
     "current_lease",
     "idempotent",
+    "install",
 ]
 
 complete_abandoned = completer(as_answer)

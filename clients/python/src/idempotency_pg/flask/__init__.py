@@ -2,10 +2,11 @@
 
 from .._jobs.sqlalchemy import completer
 from .._lease.lease import current_lease
+from .._sql.install import install
 from ._middleware import Idempotency
 from ._response import as_answer
 from ._view import idempotent
 
-__all__ = ["Idempotency", "complete_abandoned", "current_lease", "idempotent"]
+__all__ = ["Idempotency", "complete_abandoned", "current_lease", "idempotent", "install"]
 
 complete_abandoned = completer(as_answer)
