@@ -1,6 +1,8 @@
 """What is particular to Python's middleware. The shared suite has the comparison and the kills."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 from contextlib import nullcontext
 from typing import Annotated
@@ -329,3 +331,25 @@ class InTestCase(TestCase):
         assert self.post("b").status_code == 422
         self.client.force_authenticate(User.objects.create_user("bob"))
         assert self.post("b").json() > first.json()
+
+
+AT_ONCE = """
+import asyncio, sys, fastapi, httpx
+from sqlalchemy.ext.asyncio import create_async_engine
+from idempotency_pg.fastapi import IdempotencyMiddleware
+app, engine = fastapi.FastAPI(), create_async_engine("postgresql+asyncpg://")
+app.add_middleware(IdempotencyMiddleware, engine=engine, scope=lambda request: "s")
+app.post("/")(lambda: None)
+async def main():
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app))
+    keys = [{"Idempotency-Key": sys.argv[1] + name} for name in "abcdef"]
+    responses = await asyncio.gather(*(client.post("http://test/", headers=key) for key in keys))
+    print({response.status_code for response in responses})
+    await engine.dispose()
+asyncio.run(main())
+"""
+
+
+def test_the_first_requests_may_come_at_once(django_db_setup, key):
+    """In a process of its own, since a blocked event loop could not be stopped."""
+    assert subprocess.check_output([sys.executable, "-c", AT_ONCE, key], timeout=180) == b"{200}\n"

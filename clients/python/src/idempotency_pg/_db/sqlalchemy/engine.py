@@ -3,12 +3,13 @@
 They use a second pool with the same settings, which opens connections only as they are needed.
 """
 
+import asyncio
 import weakref
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from sqlalchemy import Engine, Pool, event
+from sqlalchemy import Engine, PoolProxiedConnection, event
 from sqlalchemy.exc import MissingGreenlet
 from sqlalchemy.util import await_only, greenlet_spawn
 
@@ -21,6 +22,25 @@ from .link import PooledLink, require_postgres
 T = TypeVar("T")
 
 _SPARE = "_idempotency_pg_pool"
+
+
+class _SparePool:
+    def __init__(self, engine: Engine) -> None:
+        self.pool, self._is_async = engine.pool.recreate(), engine.dialect.is_async
+        self._has_connected = self._is_connecting = False
+
+    def connect(self) -> PoolProxiedConnection:
+        # Before SQLAlchemy 2.0.25, a second task would block the event loop for ever, on the
+        # thread lock that a recreated pool holds during its first connection.
+        while self._is_async and self._is_connecting:
+            await_only(asyncio.sleep(0.005))
+        self._is_connecting = not self._has_connected
+        try:
+            pooled = self.pool.connect()
+            self._has_connected = True
+            return pooled
+        finally:
+            self._is_connecting = False
 
 
 class EngineServer(Server):
@@ -45,9 +65,9 @@ class EngineServer(Server):
     def _fetch_apart(self, call: Call, is_first_try: bool = True) -> Row:
         dialect = self._engine.dialect
         members = vars(dialect)
-        pool: Pool = members.get(_SPARE) or members.setdefault(_SPARE, self._engine.pool.recreate())
+        spare = members.get(_SPARE) or members.setdefault(_SPARE, _SparePool(self._engine))
         with hook.watched(guard=None, spender=None):
-            pooled = pool.connect()
+            pooled = spare.connect()
         try:
             driver: Any = pooled.dbapi_connection
             driver.commit()  # A hook of the application's may have begun a transaction.
@@ -78,5 +98,5 @@ def server_of(engine: object) -> EngineServer:
 
 @event.listens_for(Engine, "engine_disposed")
 def _drop_spare_pool(engine: Engine) -> None:
-    if pool := vars(engine.dialect).pop(_SPARE, None):
-        pool.dispose()
+    if spare := vars(engine.dialect).pop(_SPARE, None):
+        spare.pool.dispose()
