@@ -84,11 +84,12 @@ describe("a write on another connection", () => {
       "WITH a AS (UPDATE work SET mark = '' RETURNING id) SELECT 1": "UPDATE work",
       "WITH a AS (SELECT 1) INSERT INTO work SELECT 1": "INSERT INTO work",
       "COPY work FROM STDIN": "COPY",
+      [`SELECT E'${"\\n".repeat(5e6)}'; CALL late()`]: "CALL late",
       "CALL pay(1)": "CALL pay",
       "COPY (SELECT 1 FROM work) TO STDOUT": undefined,
       "WITH a AS (SELECT 1 FROM work FOR UPDATE) SELECT 'insert' AS update": undefined,
     };
-    for (const [text, write] of Object.entries(cases)) assert.equal(writeIn(text), write, text);
+    for (const [text, write] of Object.entries(cases)) assert.equal(writeIn(text), write, text.slice(0, 80));
   });
 
   it("includes the tenant of a Prisma extension, which fromPrisma refuses to lose", async (t) => {

@@ -113,11 +113,10 @@ describe("the packed package", () => {
   it("runs the example of a webhook", async (t) => {
     const { webhook } = await load("webhook.mjs");
     const stripe = new Stripe("sk_test_1");
-    const credit: express.RequestHandler = (_req, res) => db.pool.query("INSERT INTO orders (item) VALUES ('credit')").then(() => res.sendStatus(200));
-    const server = await listen(express().use(await webhook!(db.pool, stripe, "whsec_1", credit) as express.Router));
+    const server = await listen(express().use(await webhook!(db.pool, stripe, "whsec_1") as express.Router));
     t.after(server.close);
     async function deliver(secret: string, pending: number): Promise<number> {
-      const payload = JSON.stringify({ id: "evt_1", object: "event", pending_webhooks: pending });
+      const payload = JSON.stringify({ id: "evt_1", object: "event", pending_webhooks: pending, data: { object: { id: "credit" } } });
       const headers = { "Stripe-Signature": stripe.webhooks.generateTestHeaderString({ payload, secret }) };
       return (await call(server.url, { path: "/webhook", body: payload, headers })).status;
     }

@@ -3,7 +3,7 @@
 const TOKEN = new RegExp(
   [
     /--[^\n\r]*|\/\*/, // a comment, or the start of one that may nest
-    /[eE]'[^'\\]*(?:(?:\\[^]|''|'[ \t\f]*(?:(?:--[^\n\r]*)?[\n\r][ \t\f\v]*)+')[^'\\]*)*'?|'[^']*'?|"[^"]*"?/, // quoted text, which may go on in a new line
+    /[eE]'|'[^']*'?|"[^"]*"?/, // quoted text, or the start of one with escapes
     /\$(?:[A-Za-z_\x80-\uffff][\w\x80-\uffff]*)?\$/, // the start of dollar-quoted text
     /[\w\x80-\uffff][\w$\x80-\uffff]*|\S/,
   ].map((part) => part.source).join("|"),
@@ -17,6 +17,9 @@ export function* tokens(sql: string): Generator<string> {
     const [token] = match;
     if (token === "/*") {
       pattern.lastIndex = endOfComment(sql, pattern.lastIndex);
+    } else if (token === "e'" || token === "E'") {
+      pattern.lastIndex = endOfEscapedText(sql, pattern.lastIndex);
+      yield "''";
     } else if (token.length > 1 && token.startsWith("$")) {
       const end = sql.indexOf(token, pattern.lastIndex);
       pattern.lastIndex = end < 0 ? sql.length : end + token.length;
@@ -25,6 +28,14 @@ export function* tokens(sql: string): Generator<string> {
     }
   }
   yield ";";
+}
+
+/** It may go on in a new line. A pattern for the whole of it would need a stack frame for each escape. */
+function endOfEscapedText(sql: string, start: number): number {
+  const marks = /\\[^]|''|'[ \t\f]*(?:(?:--[^\n\r]*)?[\n\r][ \t\f\v]*)+'|'/g;
+  marks.lastIndex = start;
+  for (let mark; (mark = marks.exec(sql)); ) if (mark[0] === "'") return marks.lastIndex;
+  return sql.length;
 }
 
 function endOfComment(sql: string, start: number): number {
