@@ -7,6 +7,7 @@ export interface Send {
   method?: string;
   headers?: Record<string, string>;
   body?: string | Uint8Array | URLSearchParams | FormData | Blob;
+  /** By default 20, which outlasts the 30 seconds for which a dead service keeps a key. */
   attempts?: number;
   /** The limit for one attempt. */
   timeoutMs?: number;
@@ -38,7 +39,7 @@ export class OutcomeUnknown extends Error {
  * const response = await sendWithRetries("/orders", { key: order.key, headers, body: JSON.stringify(order) });
  */
 export async function sendWithRetries(url: string, send: Send): Promise<Response> {
-  const { key, method = "POST", body, attempts = 10, timeoutMs = 10_000 } = send;
+  const { key, method = "POST", body, attempts = 20, timeoutMs = 10_000 } = send;
   const { firstDelayMs = 100, maxDelayMs = 10_000 } = send;
   const headers = new Headers(send.headers);
   headers.set("Idempotency-Key", `"${key.replace(/["\\]/g, "\\$&")}"`);

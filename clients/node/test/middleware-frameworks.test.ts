@@ -14,6 +14,7 @@ import * as onFetch from "idempotency-pg/fetch";
 import * as onHono from "idempotency-pg/hono";
 import { assertFirst, assertReplay, call, type Call, listen } from "../../suite/src/http.ts";
 import { testDatabase } from "./support/database.ts";
+import { warningsOf } from "./support/warnings.ts";
 
 describe("the middleware", () => {
   const db = testDatabase("C");
@@ -140,6 +141,13 @@ describe("the middleware", () => {
       assert.equal((await (await application(request())).arrayBuffer()).byteLength, 17 << 20);
       assert.match(String(onError.mock.calls.at(-1)!.arguments[0]), /could not be stored.*max_response_size/);
       assert.equal(await status(), "interrupted");
+    });
+
+    it("refuses the write of a request that names nobody, and warns of that even if the application hides it", async () => {
+      const { write, rows, request } = visit();
+      const application = onFetch.idempotency(() => write().then(() => new Response(), () => new Response()), { ...options, scope: () => undefined });
+      assert.match(await warningsOf(() => application(request())), /scope names nobody/);
+      assert.equal(await rows(), 0);
     });
 
     it("lets key and the handler both read the body", async () => {

@@ -100,7 +100,7 @@ describe("the packed package", () => {
       res.writeHead(keys.length === 1 ? 500 : 200).end(keys.length === 1 ? '{"error": {}}' : '{"id": "ch_1"}');
     });
     const stripe = new Stripe("sk_test_1", { host: "127.0.0.1", port: new URL(provider.url).port, protocol: "http", maxNetworkRetries: 0, telemetry: false });
-    const server = await listen(express().use(idempotency({ pool: db.pool, scope: () => "alice" }), async (_req, res) => {
+    const server = await listen(express().use(idempotency({ pool: db.pool, scope: () => "alice" }), async (_req: express.Request, res: express.Response) => {
       res.status(201).json(await checkout!(db.pool, stripe, { item: "checked out", amount: 100 }));
     }, sendProblem));
     t.after(provider.close);

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import net from "node:net";
 import { describe, it, type TestContext } from "node:test";
-import { guard, idempotency, type MiddlewareOptions, type Options } from "idempotency-pg/fetch";
+import { guard, idempotency } from "idempotency-pg/fetch";
 import { testDatabase } from "./support/database.ts";
 import { type DriverName, drivers, sourceOf } from "./support/drivers.ts";
 
@@ -59,7 +59,7 @@ describe("a new request", () => {
       const guarded = guard(async (tx) => {
         await driver.run(tx, "INSERT INTO work (mark) VALUES ('')");
         return new Response("secret");
-      }, { ...sourceOf(driver), scope: () => name } as Options<unknown>);
+      }, { ...sourceOf(driver), scope: () => name });
       const send = async (key: string): Promise<void> => {
         const headers = { "Idempotency-Key": key, "Content-Type": "application/json" };
         assert.equal((await guarded(new Request("http://localhost/", { method: "POST", headers, body: '"secret"' }))).status, 200);
@@ -87,7 +87,7 @@ describe("a new request", () => {
       const application = idempotency(async (req) => {
         await (req.method === "POST" ? driver.transaction(insert) : insert(driver.root));
         return new Response("secret");
-      }, { ...sourceOf(driver), scope: () => `${name} middleware`, lease: "1 hour" } as MiddlewareOptions);
+      }, { ...sourceOf(driver), scope: () => `${name} middleware`, lease: "1 hour" });
       async function count(method: string, key?: string): Promise<number> {
         Object.assign(seen, { roundTrips: 0, sent: Buffer.alloc(0) });
         assert.equal((await application(new Request("http://localhost/", { method, headers: key ? { "Idempotency-Key": key } : {} }))).status, 200);

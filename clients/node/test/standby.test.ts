@@ -1,7 +1,7 @@
 // After a failover, a pool can still hold connections to a server that no longer takes writes.
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
-import { guard, type Options } from "idempotency-pg/fetch";
+import { guard } from "idempotency-pg/fetch";
 import { editions, testDatabase } from "./support/database.ts";
 import { driverNames, drivers, sourceOf } from "./support/drivers.ts";
 
@@ -20,7 +20,7 @@ for (const edition of editions) describe(`a read-only connection to the ${editio
       await setReadOnly(false);
 
       const route = guard(async (tx) => Response.json(await driver.write(tx, name)),
-        { ...sourceOf(driver), scope: () => "", required: false, onError() {} } as Options<unknown>);
+        { ...sourceOf(driver), scope: () => "", required: false, onError() {} });
       const send = async () => (await route(new Request("http://localhost/", { headers: key ? { "Idempotency-Key": key } : {} }))).status;
       assert.equal(await send(), 503);
       // A driver may learn of the closed connection only by using it.

@@ -4,6 +4,7 @@ import { refusingHolder, Work } from "../database/work.ts";
 import { IdempotencyError, LeaseLost, messageOf } from "../errors.ts";
 import { HeldLease } from "../lease/held.ts";
 import type { Spending } from "../lease/spending.ts";
+import { warn } from "../options.ts";
 import { type Answer, Collector, isFinal, type IsFinal, resultOf, storable } from "./answer.ts";
 import type { Outcome } from "./exchange.ts";
 
@@ -35,6 +36,8 @@ export class NobodysPassage implements Passage {
 
   end(): Promise<void> {
     this.work.running = false;
+    // The application may have hidden the error.
+    if (this.work.refused) warn(this.work.refused.message);
     return Promise.resolve();
   }
 }
