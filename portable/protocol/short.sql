@@ -1,13 +1,15 @@
--- The SHORT WAY, on which the packages' HTTP guard begins a key with a fingerprint of its own making.
+-- The SHORT WAY lets the packages begin a key with a fingerprint that they have computed themselves.
 -- Released packages call short_begin and short_lease, so their arguments and answers are final.
 --
--- A SHORT CLAIM writes no row. It is the key lock, a setting that has the terms, and a cursor that
--- refuses the commit, since the server runs a cursor WITH HOLD then. idem_finish inserts the completed
--- row. Only a transaction's first key can have one, under READ COMMITTED, if it has no row and no
--- rival in bulk. Every other case gets an ordinary claim.
+-- An ordinary claim writes its row at the begin, and again at the finish. A SHORT CLAIM saves the first
+-- write. In its place it has three things: the key lock, which keeps others out; a setting, which
+-- remembers the fingerprint and the ttl for the finish; and a cursor WITH HOLD, which the server runs at
+-- COMMIT and which then raises the error for an unfinished claim. Only a transaction's first key gets
+-- one, and only under READ COMMITTED.
 --
--- It has only read the table, so whoever must wait for all claims locks that in ACCESS EXCLUSIVE mode.
--- A rollback does not reopen a cursor, so the caller must not finish in a later savepoint and undo that.
+-- Two rules follow. A command that must wait for all claims has to lock the table in ACCESS EXCLUSIVE
+-- mode, because a short claim has only read it. And a caller must not roll a finish back to a savepoint,
+-- because that does not reopen the cursor.
 
 CREATE OR REPLACE FUNCTION idempotency.short_cursor() RETURNS text
 LANGUAGE sql IMMUTABLE
