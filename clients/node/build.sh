@@ -10,7 +10,7 @@ cd "$(dirname "$0")"
 cp ../../LICENSE .
 # README.md links to these.
 mkdir -p docs
-cp ../../docs/{http,format}.md docs
+cp ../../docs/*.md docs
 
 rm -rf dist
 emit=(tsc --noEmit false --declaration --rewriteRelativeImportExtensions --rootDir src --noCheck)

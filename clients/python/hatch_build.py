@@ -26,9 +26,8 @@ class RepositoryFiles(BuildHookInterface):  # type: ignore[type-arg]
         script = Path(self._folder.name, "install.sql")
         script.write_bytes(sql)
         build_data["force_include"][str(script)] = SCRIPT
-        for name in "http.md", "format.md":
-            source = repository / "docs" / name
-            build_data["force_include"][str(source)] = f"src/idempotency_pg/docs/{name}"
+        for page in (repository / "docs").glob("*.md"):
+            build_data["force_include"][str(page)] = f"src/idempotency_pg/docs/{page.name}"
         if self.target_name == "sdist":
             build_data["force_include"][str(repository / "LICENSE")] = "LICENSE"
 
