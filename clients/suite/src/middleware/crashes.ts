@@ -98,18 +98,19 @@ function killCases(stage: Stage): void {
 
   before(async () => {
     answer = results(assertFirst(await answered.send([write(answered.mark), NONCE], {}, "victim")));
-    for (const each of committing) {
-      const held = await stage.holdCommit(each.user.mark);
-      each.release = held.release;
-      each.user.send([each.commit(slowWrite(each.user.mark))], {}, "victim").catch(() => {});
-      await held.backend();
-    }
     const gates = await Promise.all(waiting.map(async (each) => {
       const gate = stage.gate();
       each.script = each.kill[0](each.user.mark, gate.step);
       if (stage.lacking([each.title, ...namesIn(each.script)]) === undefined) await each.user.sendUpTo(gate, each.script, "victim");
       return gate;
     }));
+    // These come last: the renewal of each may wait for its commit, on another of the pool's connections.
+    for (const each of committing) {
+      const held = await stage.holdCommit(each.user.mark);
+      each.release = held.release;
+      each.user.send([each.commit(slowWrite(each.user.mark))], {}, "victim").catch(() => {});
+      await held.backend();
+    }
     await stage.services.victim.kill();
     for (const gate of gates) gate.open();
   }, { timeout: 240_000 });
@@ -130,7 +131,6 @@ function killCases(stage: Stage): void {
   for (const each of committing) {
     stage.test(`during the commit of ${each.what}`, async () => {
       const { user } = each;
-      // By now the other cases have seen later leases run out.
       assertRefusal(await user.send([write(user.mark)]).finally(each.release), "in-progress");
       await until("the commit ends", async () => (await user.rows()).length > 0);
       assertInterrupted(await user.retry([write(user.mark)]));

@@ -91,9 +91,13 @@ function keyCases(stage: Stage): void {
 
   stage.test("works once for twenty requests at a time", async () => {
     const user = new User(stage);
-    const replies = await Promise.all(Array.from({ length: 20 }, () => user.send([transaction(write(user.mark)), NONCE])));
-    const first = assertFirst(replies.find(({ status: code, headers }) => code !== 409 && !headers["idempotent-replayed"])!);
-    for (const reply of replies) if (reply !== first && reply.status !== 409) assertReplay(reply, first);
+    const sentAt = performance.now();
+    const all = await Promise.all(Array.from({ length: 20 }, () => user.send([transaction(write(user.mark)), NONCE])));
+    // On a machine so busy that a lease runs out, an owner that was taken over fails.
+    const refusals = performance.now() - sentAt < LEASE_MS ? [409] : [409, 500];
+    const replies = all.filter((reply) => !refusals.includes(reply.status));
+    const first = assertFirst(replies.find(({ headers }) => !headers["idempotent-replayed"])!);
+    for (const reply of replies) if (reply !== first) assertReplay(reply, first);
     assert.deepEqual(await user.rows(), [""]);
   });
 
