@@ -1,4 +1,4 @@
-// The scripts that a service runs. middleware.md says what each step does.
+// The scripts that a service runs. middleware.md tells how.
 export type Level = "repeatable read" | "serializable";
 
 export type Step =
