@@ -4,8 +4,10 @@
 source "$(dirname "$0")/lib/node.sh"
 # shellcheck source=tools/lib/python.sh
 source "$(dirname "$0")/lib/python.sh"
+# shellcheck source=tools/lib/java.sh
+source "$(dirname "$0")/lib/java.sh"
 
-all_parts=(server client http python statement portable durable storm stress bulk scale purge)
+all_parts=(server client http python spring statement portable durable storm stress bulk scale purge)
 usage="usage: ./run bench [--tiny | --ten-million] [--publish] [PART...]
 The parts are: ${all_parts[*]}. bench/README.md describes them."
 
@@ -42,8 +44,8 @@ runs_any() {
 ! runs_any client http || need_packages redis-server
 build_extension
 install_node_package bench
-! runs_any server client http python statement portable || ./run portable >"$sandbox/portable.sql"
-! runs_any http python || quietly gcc -O2 -Wall -Wextra -Werror -o "$sandbox/delay_proxy" bench/delay_proxy.c
+! runs_any server client http python spring statement portable || ./run portable >"$sandbox/portable.sql"
+! runs_any http python spring || quietly gcc -O2 -Wall -Wextra -Werror -o "$sandbox/delay_proxy" bench/delay_proxy.c
 if runs_any python; then
     install_python_package
     export BENCH_PYTHON=$python
@@ -51,6 +53,12 @@ fi
 if runs_any python && [[ $size == tiny ]]; then
     check_python bench/python
     quietly "$python" -m mypy --config-file clients/python/pyproject.toml --allow-subclassing-any bench/python
+fi
+if runs_any spring; then
+    maven --projects boot4 --also-make -Dmaven.test.skip -Dcheckstyle.skip package
+    BENCH_CLASS_PATH=$sandbox/classes:$(<clients/spring/tests/boot4/target/classpath)
+    export BENCH_CLASS_PATH
+    quietly javac -Xlint:all,-classfile,-path -Werror -cp "$BENCH_CLASS_PATH" -d "$sandbox/classes" bench/spring/*.java
 fi
 [[ $size != tiny ]] || check_typescript bench
 start_cluster shared_buffers=2GB max_wal_size=8GB checkpoint_timeout=1h max_connections=150
