@@ -17,7 +17,7 @@ const GUARDED = ["C middleware", "portable middleware"];
 const MOST_ROUND_TRIPS_ADDED = 3;
 
 /** The JVM compiles for much longer than Node.js does. */
-const LONGER_WARM_UP = 6;
+const LONGER_WARM_UP = 5;
 
 async function startService(contender: string, database: Proxy): Promise<Service> {
   const classPath = process.env.BENCH_CLASS_PATH;

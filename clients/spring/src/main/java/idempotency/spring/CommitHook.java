@@ -163,14 +163,21 @@ final class CommitHook implements InvocationHandler {
       }
     } else if (name.endsWith("Batch")
         || !PLAIN.matcher(sql).matches()
-        || connection.isReadOnly()
         || statement.getResultSetConcurrency() == ResultSet.CONCUR_UPDATABLE) {
       attempt.spend();
-    } else {
+    } else if (!connection.isReadOnly() || canWrite()) {
       beginTransaction(attempt);
       return inOwnTransaction(statement, method, arguments);
     }
     return pass(statement, method, arguments);
+  }
+
+  /** By default, the driver lets a read-only connection write in autocommit. */
+  private boolean canWrite() throws SQLException {
+    try (Statement statement = connection.createStatement()) {
+      ResultSet row = statement.executeQuery("SHOW transaction_read_only");
+      return row.next() && row.getString(1).equals("off");
+    }
   }
 
   /** Autocommit has no commit to go before, so the statement and the spend share a transaction. */
@@ -179,6 +186,8 @@ final class CommitHook implements InvocationHandler {
     // In a transaction, a fetch size would make a cursor that the commit closes.
     int fetchSize = statement.getFetchSize();
     statement.setFetchSize(0);
+    boolean readOnly = connection.isReadOnly();
+    connection.setReadOnly(false);
     connection.setAutoCommit(false);
     try {
       Object result = pass(statement, method, arguments);
@@ -198,6 +207,7 @@ final class CommitHook implements InvocationHandler {
       versionAtBegin = UNSEEN;
       if (!connection.isClosed()) {
         connection.setAutoCommit(true);
+        connection.setReadOnly(readOnly);
         statement.setFetchSize(fetchSize);
       }
     }

@@ -10,6 +10,7 @@ import java.io.IOException;
 import java.io.InputStream;
 import java.io.InputStreamReader;
 import java.net.URLDecoder;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.Enumeration;
 import java.util.LinkedHashMap;
@@ -27,6 +28,9 @@ import org.springframework.util.function.ThrowingSupplier;
 
 /** A request whose body can be read both by the starter and by the application. */
 final class KeptRequest extends HttpServletRequestWrapper {
+  /** The limit of Tomcat 10, which holds before authentication too. */
+  static final int MOST_FIELDS = 10_000;
+
   private final int limit;
   private byte[] kept;
   private ServletInputStream stream;
@@ -134,7 +138,8 @@ final class KeptRequest extends HttpServletRequestWrapper {
   private MultiValueMap<String, String> parseForm() throws IOException {
     MultiValueMap<String, String> fields = new LinkedMultiValueMap<>();
     String text = kept().length > limit ? "" : new String(kept, charset());
-    for (String field : text.split("&")) {
+    for (String field :
+        Arrays.stream(text.split("&", MOST_FIELDS + 1)).limit(MOST_FIELDS).toList()) {
       String[] pair = (field.contains("=") ? field : field + "=").split("=", 2);
       try {
         if (!pair[0].isEmpty()) {

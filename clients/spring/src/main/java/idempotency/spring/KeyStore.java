@@ -234,6 +234,8 @@ final class KeyStore implements AutoCloseable {
 
   /** One round trip, in a transaction, so that no proxy takes the call for a read. */
   private <T> T call(String sql, RowReader<T> reader, Object... values) throws SQLException {
+    // The pool may take its connections from a bean whose commits are watched.
+    Context previous = Context.NONE.enter();
     try (Connection connection = pool.getConnection()) {
       connection.setNetworkTimeout(Runnable::run, (int) properties.timeout().toMillis());
       connection.setAutoCommit(false);
@@ -245,6 +247,8 @@ final class KeyStore implements AutoCloseable {
           connection.rollback();
         }
       }
+    } finally {
+      previous.enter();
     }
   }
 

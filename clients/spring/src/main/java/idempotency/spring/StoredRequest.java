@@ -21,6 +21,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import org.springframework.util.StringUtils;
 
 /**
  * A request as arguments of {@code idem_begin}. Stored keys depend on every byte that this file
@@ -79,7 +80,12 @@ record StoredRequest(String request, byte[] body, byte[] releasedBody) {
       return new StoredRequest(forJsonb(decode(request.getContentType(), body), json), head, null);
     }
     if (FORM.equals(type)) {
-      String fields = String.join("&", sortedFields(new String(body, ISO_8859_1)));
+      String text = new String(body, ISO_8859_1);
+      if (StringUtils.countOccurrencesOf(text, "&") >= KeptRequest.MOST_FIELDS) {
+        throw Problem.Kind.BODY_TOO_LARGE.because(
+            "A form may have " + KeptRequest.MOST_FIELDS + " fields.");
+      }
+      String fields = String.join("&", sortedFields(text));
       return new StoredRequest(null, join(head, fields.getBytes(ISO_8859_1)), join(head, body));
     }
     return new StoredRequest(null, join(head, body), null);

@@ -68,6 +68,10 @@ class ShopRoutes {
     throw new IllegalStateException("refused");
   }
 
+  private static JdbcTemplate jdbcOn(Connection connection) {
+    return new JdbcTemplate(new SingleConnectionDataSource(connection, true));
+  }
+
   /** Only a spent key replays a 503, so a commit that the starter missed shows in the retry. */
   @PostMapping({"/work/{name}", "/open/{name}"})
   @ResponseStatus(HttpStatus.SERVICE_UNAVAILABLE)
@@ -90,8 +94,16 @@ class ShopRoutes {
       case "setAutoCommit" -> {
         try (Connection connection = pool.getConnection()) {
           connection.setAutoCommit(false);
-          new JdbcTemplate(new SingleConnectionDataSource(connection, true)).update(insert, mark);
+          jdbcOn(connection).update(insert, mark);
           connection.setAutoCommit(true);
+        }
+      }
+      case "flaggedRead", "flaggedWrite" -> {
+        try (Connection connection = pool.getConnection()) {
+          connection.setReadOnly(true);
+          String sql = name.equals("flaggedRead") ? "SELECT ?" : insert + " RETURNING id";
+          jdbcOn(connection).queryForList(sql, mark);
+          results.add(connection.isReadOnly());
         }
       }
       case "rollback" -> tx.required(() -> saveAndFail(mark));

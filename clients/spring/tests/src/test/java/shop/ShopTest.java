@@ -169,6 +169,8 @@ class ShopTest {
           /work/fetchSize,         503,    0,    false
           /work/writeAsQuery,      500,    1,    true
           /work/setAutoCommit,     503,    1,    true
+          /work/flaggedRead,       503,    0,    false
+          /work/flaggedWrite,      503,    1,    true
           /work/rollback,          500,    0,    false
           /work/requiresNew,       500,    1,    true
           /work/noRollbackFor,     500,    1,    true
@@ -225,6 +227,14 @@ class ShopTest {
     HttpResponse<String> other = call.with(type, "_csrf=token&note=d").send();
     assertThat(other.statusCode()).isEqualTo(422);
     assertThat(other.headers().firstValue("Link").orElseThrow()).startsWith("</keys>");
+  }
+
+  @Test
+  void formWithTooManyFieldsIsRefused() {
+    Call call =
+        new Call("/form")
+            .with("application/x-www-form-urlencoded", "_csrf=token" + "&note=a".repeat(10_000));
+    assertThat(call.send().body()).contains("body-too-large", "10000 fields");
   }
 
   private static HttpResponse<String> upload(Call call, String boundary, String content) {

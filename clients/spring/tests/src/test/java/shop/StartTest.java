@@ -29,6 +29,7 @@ import org.springframework.boot.autoconfigure.AutoConfigurations;
 import org.springframework.boot.builder.SpringApplicationBuilder;
 import org.springframework.boot.test.context.runner.WebApplicationContextRunner;
 import org.springframework.context.ApplicationContext;
+import org.springframework.context.support.GenericApplicationContext;
 import org.springframework.core.io.ClassPathResource;
 import org.springframework.core.io.Resource;
 import org.springframework.jdbc.datasource.DriverManagerDataSource;
@@ -175,6 +176,25 @@ class StartTest {
                   };
               assertThat(post(context, sendsDuplicate).getContentAsString())
                   .isEqualTo("urn:idempotency:in-progress");
+            });
+  }
+
+  @Test
+  void poolMayDrawOnAnotherBean() {
+    Filter spends = (request, response, chain) -> Idempotency.spend();
+    bare.withBean("driver", DataSource.class, database::dataSource)
+        .withInitializer(
+            context ->
+                ((GenericApplicationContext) context)
+                    .registerBean(
+                        DataSource.class,
+                        () -> pool(context.getBean("driver", DataSource.class)),
+                        bean -> bean.setPrimary(true)))
+        .withPropertyValues("idempotency.header=X-Key", "idempotency.anonymous-scope=all")
+        .run(
+            context -> {
+              post(context, spends);
+              assertThat(post(context, spends).getHeader("Idempotent-Replayed")).isEqualTo("true");
             });
   }
 
