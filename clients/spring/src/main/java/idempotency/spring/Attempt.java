@@ -174,10 +174,14 @@ final class Attempt {
 
   private void requireScope() throws SQLException {
     if (lease == null) {
-      throw new SQLException(
-          "this request has an idempotency key, but its scope names nobody, so it may not write:"
-              + " authenticate it before the filter, define a ScopeResolver bean, or set"
-              + " idempotency.anonymous-scope or idempotency.skip");
+      SQLException refusal =
+          new SQLException(
+              "this request has an idempotency key, but its scope names nobody, so it may not"
+                  + " write: authenticate it before the filter, define a ScopeResolver bean, or set"
+                  + " idempotency.anonymous-scope or idempotency.skip");
+      // An application's catch-all would hide the cure.
+      log.warn(refusal.getMessage());
+      throw refusal;
     }
   }
 

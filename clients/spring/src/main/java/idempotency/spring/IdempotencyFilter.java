@@ -41,6 +41,7 @@ final class IdempotencyFilter extends OncePerRequestFilter implements Ordered {
   private final ResponseClassifier responses;
   private final ProblemFormatter problems;
   private final List<OutcomeListener> listeners;
+  private final MvcCors cors;
   private final ScheduledThreadPoolExecutor timer;
 
   IdempotencyFilter(
@@ -54,6 +55,7 @@ final class IdempotencyFilter extends OncePerRequestFilter implements Ordered {
     responses = bean(beans, ResponseClassifier.class, response -> true);
     problems = bean(beans, ProblemFormatter.class, Problem::toProblemJson);
     listeners = beans.getBeanProvider(OutcomeListener.class).orderedStream().toList();
+    cors = new MvcCors(beans);
 
     CustomizableThreadFactory threads = new CustomizableThreadFactory("idempotency-");
     threads.setDaemon(true);
@@ -115,7 +117,7 @@ final class IdempotencyFilter extends OncePerRequestFilter implements Ordered {
       given = keys.key(request, body);
       key = given == null ? headerKey(request) : KeyHeader.checked(given, "key");
     } catch (Problem problem) {
-      refuse(problem, response);
+      refuse(problem, request, response);
       return;
     }
     if (key == null) {
@@ -138,7 +140,7 @@ final class IdempotencyFilter extends OncePerRequestFilter implements Ordered {
         if (begun.outcome().equals("replay")) {
           report.accept("replay", begun.answer().status());
           response.setHeader(REPLAYED, "true");
-          begun.answer().send(response);
+          cors.send(begun.answer(), request, response);
           return;
         }
         attempt = new Attempt(store, properties, begun.lease(), () -> ask(key, scope, stored));
@@ -146,7 +148,7 @@ final class IdempotencyFilter extends OncePerRequestFilter implements Ordered {
       }
     } catch (Problem problem) {
       report.accept(outcomeOf(problem), problem.status());
-      refuse(problem, response);
+      refuse(problem, request, response);
       return;
     }
     new Exchange(
@@ -241,9 +243,10 @@ final class IdempotencyFilter extends OncePerRequestFilter implements Ordered {
     };
   }
 
-  private void refuse(Problem problem, HttpServletResponse response) throws IOException {
+  private void refuse(Problem problem, HttpServletRequest request, HttpServletResponse response)
+      throws IOException {
     problem.addHeaders(response, properties.documentationUrl());
-    problems.format(problem).send(response);
+    cors.send(problems.format(problem), request, response);
   }
 
   private void report(Outcome outcome) {

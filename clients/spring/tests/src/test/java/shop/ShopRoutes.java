@@ -26,6 +26,7 @@ import org.springframework.http.ResponseEntity;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.SingleConnectionDataSource;
 import org.springframework.scheduling.concurrent.ThreadPoolTaskExecutor;
+import org.springframework.web.bind.annotation.CrossOrigin;
 import org.springframework.web.bind.annotation.PathVariable;
 import org.springframework.web.bind.annotation.PostMapping;
 import org.springframework.web.bind.annotation.RequestParam;
@@ -210,6 +211,12 @@ class ShopRoutes {
   @PostMapping(path = "/text", produces = "text/plain")
   String text(@RequestParam String mark) {
     return save(mark).mark + "é".repeat(20_000);
+  }
+
+  @CrossOrigin({"http://one.test", "http://two.test"})
+  @PostMapping("/cors")
+  String cors(@RequestParam String mark) {
+    return save(mark).mark;
   }
 
   @PostMapping("/form")

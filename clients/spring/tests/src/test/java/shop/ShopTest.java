@@ -23,6 +23,7 @@ import java.util.Set;
 import java.util.TreeMap;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Function;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -270,6 +271,22 @@ class ShopTest {
     HttpResponse<String> again = call.send();
     assertThat(again.headers().firstValue("Content-Encoding")).isEmpty();
     assertThat(again.body()).isEqualTo(call.mark + "é".repeat(20_000));
+  }
+
+  @Test
+  void replayAndRefusalFollowTheRoutesCors() {
+    Call call = new Call("/cors");
+    Function<String, String> from =
+        origin -> {
+          call.request.setHeader("Origin", origin);
+          HttpResponse<String> reply = call.send();
+          return reply.statusCode() + "" + reply.headers().allValues("Access-Control-Allow-Origin");
+        };
+    assertThat(from.apply("http://one.test")).isEqualTo("200[http://one.test]");
+    assertThat(from.apply("http://two.test")).isEqualTo("200[http://two.test]");
+    assertThat(from.apply("http://other.test")).isEqualTo("403[]");
+    call.with("text/plain", "another request");
+    assertThat(from.apply("http://one.test")).isEqualTo("422[http://one.test]");
   }
 
   @Test
