@@ -22,7 +22,7 @@ if (($# == 0)); then
     check_typescript examples/http
     tsc --project clients/node/test/apps
     wait "$checking"
-    set -- clients/node/test/{apps/,}*.test.ts examples/http/test/*.test.ts
+    set -- clients/node/test/{middleware/,apps/,}*.test.ts examples/http/test/*.test.ts
 fi
 wait "$building"
 

@@ -12,5 +12,5 @@ const stacks: [framework: string, Edition][] = [
 for (const [framework, edition] of stacks) describe(`leases with ${framework} on the ${edition} edition`, () => {
   const { user, database } = testDatabase(edition).address;
   const argv = [process.execPath, "--import", "tsx", service, framework];
-  leasedSuite({ argv, env: { PGUSER: user, PGDATABASE: database } }, { thin: framework !== "express" });
+  leasedSuite({ argv, env: { PGUSER: user, PGDATABASE: database } }, { thin: framework !== "express", providers: true });
 });

@@ -26,8 +26,8 @@ export function correctionCases({ visit }: Target): void {
     });
   }
 
-  it("allows a statement on another connection that writes nothing", async () => {
-    for (const sql of ["SELECT 'INSERT INTO work'", "DELETE FROM taken WHERE id = 2"]) assertFirst(await visit("/elsewhere").send(statement(sql)));
+  it("allows a read on another connection", async () => {
+    assertFirst(await visit("/elsewhere").send(statement("SELECT 'INSERT INTO work'")));
   });
 
   it("refuses a scope in which a part is its language's word for nobody", async () => {

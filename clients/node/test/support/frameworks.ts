@@ -37,7 +37,7 @@ function mountExpress(routes: Route[], make = express): RequestListener {
   const app = make().use((req, res, next) => {
     res.set({ "Cache-Control": "public", "X-Seen": req.get("X-Mark") });
     next();
-  });
+  }).use(["/webhook", "/compared"], onExpress.keepBody(), make.json());
   for (const { path, handler, options } of routes) {
     app.all(new RegExp(`^${path.replace("*", ".*")}$`), onExpress.guard((db, { req, res, body }) => handler(db, {
       ...visitOf(req.url, req.get("X-Mark"), body),

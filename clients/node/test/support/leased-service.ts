@@ -1,5 +1,6 @@
 // The service that clients/suite/leases.md describes, as a process. Its argument names the framework.
-import type { RequestListener } from "node:http";
+import type { IncomingMessage, RequestListener } from "node:http";
+import { text } from "node:stream/consumers";
 import { completeAbandoned, lookup, type RouteHandler } from "idempotency-pg";
 import pg from "pg";
 import Stripe from "stripe";
@@ -61,6 +62,7 @@ const lease = "2 seconds";
 const routes = Object.entries({
   "/orders": { ...common, lease, kind: "order" },
   "/other": { ...common, lease, kind: "other" },
+  "/expiring": { ...common, lease, kind: "other", ttl: "1 second" },
   "/brief": { ...common, lease, renewForMs: 0 },
 });
 
@@ -103,9 +105,14 @@ async function listenerOf(handle: (req: Request) => unknown): Promise<RequestLis
   return (req, res) => void listener(req, res);
 }
 
-const unguarded: Record<string, (header: (name: string) => string) => Promise<unknown>> = {
+const unguarded: Record<string, (header: (name: string) => string, req: IncomingMessage) => Promise<unknown>> = {
   "/work": async (header) => (await pool.query("SELECT FROM work WHERE mark = $1", [header("x-mark")])).rowCount,
-  "/complete": () => completeAbandoned(pool, { kind: "order", lease, timeoutMs: common.timeoutMs }, placeOrder),
+  "/complete": (header) =>
+    completeAbandoned(pool, { kind: "order", lease, timeoutMs: common.timeoutMs, maxAge: `${header("x-max-age") ?? 3600} seconds` }, placeOrder),
+  async "/occupy"(_header, req) {
+    const client = await pool.connect();
+    await call(provider.href, { path: "/points/occupied", body: await text(req) }).finally(() => client.release());
+  },
   async "/lookup"(header) {
     const { status, steps } = await lookup(pool, { scope: header("x-user"), key: header("x-key") });
     return { status, steps };
@@ -115,7 +122,7 @@ const unguarded: Record<string, (header: (name: string) => string) => Promise<un
 const framework = frameworks[process.argv[2] ?? "express"]!;
 const [withLeases, without] = [await framework(true), await framework(false)];
 const { url } = await listen((req, res) => {
-  const answer = unguarded[req.url!]?.((name) => req.headers[name] as string);
+  const answer = unguarded[req.url!]?.((name) => req.headers[name] as string, req);
   if (!answer) return (req.headers["x-plain"] ? without : withLeases)(req, res);
   answer.then((value) => res.end(JSON.stringify(value)), (error: Error) => res.writeHead(500).end(error.message));
 });

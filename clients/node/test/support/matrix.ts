@@ -1,4 +1,5 @@
 import { after, before, describe } from "node:test";
+import { correctionCases } from "../../../suite/src/corrections.ts";
 import { httpSuite, transactionCases } from "../../../suite/src/suite.ts";
 import { type Feature, target } from "../../../suite/src/visitor.ts";
 import type { Address, DriverName } from "./drivers.ts";
@@ -14,6 +15,7 @@ export function suiteOn(start: () => ReturnType<typeof startService>, cases: Cas
   after(() => service.close());
   if (cases === "all") httpSuite(() => service.url, without);
   else transactionCases(target(() => service.url, without));
+  describe("refusals and options", { concurrency: 4 }, () => correctionCases(target(() => service.url, without)));
 }
 
 export function suiteOnStacks(address: Address, stacks: [FrameworkName, DriverName, Cases][]): void {

@@ -1,7 +1,7 @@
 // The service that clients/suite/README.md describes, on any framework and driver.
 import { text } from "node:stream/consumers";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { Problem } from "idempotency-pg";
+import { apart, Problem, providerKey } from "idempotency-pg";
 import pg from "pg";
 import { listen, until } from "../../../suite/src/http.ts";
 import { type Address, type Driver, type DriverName, drivers, pgPool, sourceOf } from "./drivers.ts";
@@ -37,6 +37,9 @@ function steps(driver: Driver, admin: pg.Pool): Record<string, Step> {
       await write(db, mark).catch(ignore);
     },
     "/run": (db, { body }) => run(db, body.toString()).then(ignore, ignore),
+    "/elsewhere": async (_db, { body }) => void (await run(driver.root, body.toString())),
+    "/elsewhere/apart": async (_db, { body }) => void (await apart(() => run(driver.root, body.toString()))),
+    "/provider-key": async () => void (await providerKey("charge")),
     "/late/*"(db, { last, mark }) {
       // The next turn comes while the guard is still committing or rolling back.
       void nextTurn().then(() => write(db, `${mark}-late`)).catch(ignore)
@@ -65,6 +68,14 @@ function steps(driver: Driver, admin: pg.Pool): Record<string, Step> {
 
 async function count(admin: pg.Pool, mark: unknown): Promise<number> {
   return (await admin.query("SELECT FROM work WHERE mark = $1", [mark])).rowCount!;
+}
+
+/** Reads a member of the JSON body from any framework's request. */
+function member(name: string) {
+  return async (given: object): Promise<string | undefined> => {
+    const request = ("env" in given && "req" in given ? given.req : given) as { json?(): Promise<unknown>; body?: unknown };
+    return ((await request.json?.() ?? request.body) as Record<string, string>)[name];
+  };
 }
 
 function stripeError({ status, type, message }: Problem): Response {
@@ -103,6 +114,9 @@ export async function startService(framework: FrameworkName | Mount, name: Drive
     route("/documented", ignore, { documentationUrl: "/docs/idempotency" }),
     route("/small", ignore, { maxBody: 20 }),
     route("/brief", ignore, { ttl: "200ms" }),
+    route("/graphql", (_db, { body }) => new Response(body), { isFinal: ({ body }) => !body.includes("errors") }),
+    route("/webhook", ignore, { key: member("id"), ttl: "30 days" }),
+    route("/compared", ignore, { request: member("amount") }),
     route("/patient", step["/slow"], { wait: "2min" }),
     ...["/orders", "/slow", "/caught/*", "/conflict/*"].map((path) => route(`/stripe${path}`, step[path], stripe)),
     route("/stripe/unreachable", ignore, stripe, unreachable),
