@@ -7,6 +7,7 @@ import { Client } from "undici";
 import { after, type Caller, CONNECTIONS, type Load, sendFresh } from "../client/load.ts";
 import { DATABASES, type Edition, expectPayments, type Payment, REQUEST } from "../database.ts";
 import { format, latencyCells, withSpread } from "../output/format.ts";
+import type { Figure } from "../output/report.ts";
 import { takeTurns, waitUntil } from "../rounds.ts";
 import type { Sizes } from "../sizes.ts";
 import { median, over } from "../statistics.ts";
@@ -34,13 +35,18 @@ export interface Result extends Service {
 
 type Size = Sizes["http"];
 
-/** The portable edition again, with a large request. */
-export const LARGE = "portable, 1,000 lines";
+/** A contender whose name ends in this gets a large request. */
+export const LARGE = ", 1,000 lines";
 
 const LINES = Array.from({ length: 1_000 }, (_, n) => ({ sku: `item-${n}`, quantity: 1 + (n % 5), price: 19.99 + n }));
 
 function editionOf(contender: string): Edition {
   return contender.startsWith("portable") ? "portable" : "c";
+}
+
+/** The contender that gets the same requests, and has no guard. */
+function plainOf(contender: string): string {
+  return contender.endsWith(LARGE) ? `plain${LARGE}` : "plain";
 }
 
 function nameOf(stack: string, contender: string): string {
@@ -72,7 +78,7 @@ async function post(connection: Client, key: string, request: object): Promise<{
 
 function callerOn(connection: Client, { contender }: Service): Caller {
   return async (key, request) => {
-    const { status, text } = await post(connection, key, contender === LARGE ? { ...request, lines: LINES } : request);
+    const { status, text } = await post(connection, key, contender.endsWith(LARGE) ? { ...request, lines: LINES } : request);
     assert(status === 201, `a payment got status ${status}: ${text}`);
     return JSON.parse(text) as Payment;
   };
@@ -124,7 +130,7 @@ export async function compare(dbs: Record<Edition, pg.Client>, services: Service
   for (const [index, { service, db, name, connections }] of contenders.entries()) {
     const [connection] = connections as [Client];
     const loads = turns[index]!;
-    if (service.contender !== "plain") await expectPayments(db, name, () => 1, () => expectReplay(connection));
+    if (service.contender !== plainOf(service.contender)) await expectPayments(db, name, () => 1, () => expectReplay(connection));
     results.push({
       ...service,
       rates: loads.map((load) => load.latencies.length / load.seconds),
@@ -146,6 +152,16 @@ export function rateOver(results: Result[], stack: string, contender: string, pe
   return over(resultOf(results, stack, contender).rates, resultOf(results, stack, peer).rates);
 }
 
+export function roundTripsAdded(results: Result[], stack: string, contender: string, bound: number): Figure {
+  return {
+    name: `Round trips added, ${contender}, ${stack}`,
+    series: [resultOf(results, stack, contender).roundTrips - resultOf(results, stack, "plain").roundTrips],
+    target: ["at most", bound],
+    decimals: 0,
+    isInTable: true,
+  };
+}
+
 export function toTable(results: Result[]): string[][] {
   return [
     ["Service", "Guard", "Round trips", "Alone, ms", "New requests a second", "Over plain", "p50, ms", "p99, ms", "Database CPU, µs"],
@@ -155,7 +171,7 @@ export function toTable(results: Result[]): string[][] {
       format(roundTrips),
       format(median(loneLatencies), 2),
       withSpread(rates),
-      contender === "plain" || contender === LARGE ? "" : withSpread(rateOver(results, stack, contender, "plain"), 2),
+      contender === plainOf(contender) ? "" : withSpread(rateOver(results, stack, contender, plainOf(contender)), 2),
       ...latencyCells(latencies),
       // DBOS gives its connections names of its own.
       contender === "dbos" ? "" : format(median(cpu)),

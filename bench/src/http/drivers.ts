@@ -1,6 +1,6 @@
-// The same payment on each driver, in a plain transaction and under our guard.
+// The same payment on each driver, in a plain transaction, and under a route's guard.
 import type { RequestHandler } from "express";
-import { guard, type Handler } from "idempotency-pg/express";
+import { guard, type Handler, idempotency } from "idempotency-pg/express";
 import { fromPostgres } from "idempotency-pg/postgres";
 import pg from "pg";
 import postgres from "postgres";
@@ -15,6 +15,8 @@ export interface Order {
 export interface Driver {
   payInTransaction(order: Order): Promise<Payment>;
   guardedRoute(): RequestHandler;
+  /** For a route that calls payInTransaction. */
+  middleware(): RequestHandler;
 }
 
 export const INSERT = `INSERT INTO payments (account, amount) VALUES ($1, $2)
@@ -42,6 +44,7 @@ function nodePostgres(): Driver {
       return payment;
     },
     guardedRoute: () => guard(handlerOf(payOnPg), { pool, scope }),
+    middleware: () => idempotency({ pool, scope }),
   };
 }
 
@@ -53,6 +56,7 @@ function postgresJs(): Driver {
   return {
     payInTransaction: (order) => sql.begin((db) => pay(db, order)),
     guardedRoute: () => guard(handlerOf(pay), { database: fromPostgres(sql), scope }),
+    middleware: () => idempotency({ database: fromPostgres(sql), scope }),
   };
 }
 

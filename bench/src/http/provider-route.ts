@@ -44,4 +44,4 @@ async function dbos(): Promise<RequestHandler[]> {
   return [express.json(), async (req, res) => res.status(201).json(await call(req.get("Idempotency-Key")!, req.body as Order))];
 }
 
-export const PROVIDER_ROUTES: Record<string, () => RequestHandler[] | Promise<RequestHandler[]>> = { plain, C: idem, dbos };
+export const PROVIDER_ROUTES: Record<string, () => RequestHandler[] | Promise<RequestHandler[]>> = { plain, "C lease": idem, dbos };

@@ -1,5 +1,6 @@
 // service.ts STACK CONTENDER SOCKET: one contender's Express service, in a process of its own.
 import express, { type Request, type RequestHandler } from "express";
+import { keepBody } from "idempotency-pg/express";
 import type { Payment } from "../database.ts";
 import { DRIVERS, type Order } from "./drivers.ts";
 import { PROVIDER_ROUTES } from "./provider-route.ts";
@@ -11,12 +12,14 @@ async function route(): Promise<RequestHandler[]> {
 
   const driver = DRIVERS[stack]!();
   const pay = (req: Request): Promise<Payment> => driver.payInTransaction(req.body as Order);
-  if (contender === "C" || contender.startsWith("portable")) return [driver.guardedRoute()];
-  if (contender === "plain") return [express.json(), async (req, res) => res.status(201).json(await pay(req))];
+  const plain: RequestHandler = async (req, res) => res.status(201).json(await pay(req));
+  if (contender.includes("plain")) return [express.json(), plain];
+  if (contender.includes("middleware")) return [keepBody(), express.json(), driver.middleware(), plain];
+  if (contender.includes("guard")) return [driver.guardedRoute()];
 
-  const { connectPostgresStore, connectRedisStore, guardWithMiddleware } = await import("./middleware.ts");
+  const { connectPostgresStore, connectRedisStore, guardWithPeer } = await import("./peer.ts");
   const store = contender === "redis store" ? await connectRedisStore() : connectPostgresStore();
-  return [express.json(), guardWithMiddleware(store, pay)];
+  return [express.json(), guardWithPeer(store, pay)];
 }
 
 const server = express().post("/payments", await route()).listen(socket);

@@ -2,13 +2,12 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { toSvg } from "./chart.ts";
-import { updateHeadlines } from "./headlines.ts";
 import { forPage, type Report } from "./report.ts";
 
 /** The parts that a user reads first. The benchmark's own page has the others. */
 const MAIN_PARTS = ["http", "python", "client"];
 
-async function rewriteRegion(path: string, region: string, rewrite: (old: string) => string): Promise<void> {
+async function rewriteRegion(path: string, region: string, content: string): Promise<void> {
   const page = await readFile(path, "utf8");
   const opening = `<!-- bench:${region} -->`;
   const closing = `<!-- /bench:${region} -->`;
@@ -16,7 +15,6 @@ async function rewriteRegion(path: string, region: string, rewrite: (old: string
   const end = page.indexOf(closing, start);
 
   if (start < 0 || end < 0) throw new Error(`${path} lacks the markers ${opening} and ${closing}`);
-  const content = rewrite(page.slice(start, end));
   await writeFile(path, `${page.slice(0, start)}${opening}\n\n${content}\n\n${page.slice(end)}`);
 }
 
@@ -31,7 +29,7 @@ export async function publish(root: string, part: string, report: Report, machin
     await writeFile(join(dirname(page), file), toSvg(chart));
     content = `![${chart.title}](${file})\n\n${content}`;
   }
-  await rewriteRegion(page, part, () => content);
-  await rewriteRegion(mainPage, "hardware", () => machine);
-  if (headlines) await rewriteRegion(join(root, "README.md"), "readme", (old) => updateHeadlines(old, headlines));
+  await rewriteRegion(page, part, content);
+  await rewriteRegion(mainPage, "hardware", machine);
+  if (headlines) await rewriteRegion(join(root, "README.md"), "readme", headlines);
 }

@@ -3,7 +3,6 @@ import { markdownTable } from "markdown-table";
 import { quantile } from "../statistics.ts";
 import type { Chart } from "./chart.ts";
 import { format, withSpread } from "./format.ts";
-import type { Headlines } from "./headlines.ts";
 
 export type Target = [relation: "at most" | "at least" | "above", bound: number];
 
@@ -21,7 +20,8 @@ export interface Report {
   /** Each table starts with its heading row. */
   tables: string[][][];
   figures: Figure[];
-  headlines?: Headlines;
+  /** The README's table. */
+  headlines?: string;
   chart?: Chart;
 }
 

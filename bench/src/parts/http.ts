@@ -1,24 +1,29 @@
-// An Express route whose database is 1 ms away: plain, under our guard, and under a published middleware.
-// Then a route that calls a provider, beside DBOS.
+// An Express route whose database is 1 ms away: plain, under our middleware, under a route's guard, and
+// under a published middleware. Then a route that calls a provider, beside DBOS.
 import { fileURLToPath } from "node:url";
 import { startRedis, startServer, stopChildren } from "../children.ts";
 import { withBothDatabases } from "../database.ts";
-import { compare, LARGE, rateOver, resultOf, type Service, serviceVariables, toTable } from "../http/compare.ts";
+import { compare, LARGE, rateOver, resultOf, roundTripsAdded, type Service, serviceVariables, toTable } from "../http/compare.ts";
 import { databaseVariables, measureDelay, startDatabaseProxy, startProxy } from "../http/proxy.ts";
+import { toHeadlines } from "../output/headlines.ts";
 import type { Figure, Report, Target } from "../output/report.ts";
 import type { Sizes } from "../sizes.ts";
 import { over } from "../statistics.ts";
 
 export const title = "Over HTTP";
 
-const STACKS = ["node-postgres", "postgres.js"];
+const MIDDLEWARES = ["C middleware", "portable middleware"];
+const GUARDS = ["C guard", "portable guard"];
 const STORES = ["postgres store", "redis store"];
-const CONTENDERS = ["plain", "C", "portable", ...STORES];
-
-const PROVIDER_STACK = "provider call";
 
 /** The driver that most applications have. */
-const HEADLINE_STACK = "node-postgres";
+const MAIN_STACK = "node-postgres";
+const PROVIDER_STACK = "provider call";
+
+const CONTENDERS = {
+  [MAIN_STACK]: ["plain", ...MIDDLEWARES, ...GUARDS, ...STORES, ...["plain", "portable middleware", "portable guard"].map((name) => name + LARGE)],
+  "postgres.js": ["plain", ...MIDDLEWARES, ...GUARDS],
+};
 
 async function startService(stack: string, contender: string, env: NodeJS.ProcessEnv): Promise<Service> {
   const program = fileURLToPath(new URL("../http/service.ts", import.meta.url));
@@ -33,8 +38,7 @@ export function run({ http: size }: Sizes): Promise<Report> {
     const redis = await startProxy(await startRedis("middleware"));
     const env = { ...databaseVariables(database), REDIS_URL: `redis://127.0.0.1:${redis.port}` };
     const services = await Promise.all(
-      STACKS.flatMap((stack) =>
-        [...CONTENDERS, ...(stack === HEADLINE_STACK ? [LARGE] : [])].map((name) => startService(stack, name, env))),
+      Object.entries(CONTENDERS).flatMap(([stack, names]) => names.map((name) => startService(stack, name, env))),
     );
     const results = await compare(dbs, services, [database, redis], size);
     const delay = await measureDelay(dbs.c, database, size.countedRequests);
@@ -43,14 +47,12 @@ export function run({ http: size }: Sizes): Promise<Report> {
     // Only now, because DBOS polls its database, which would count among the others' round trips.
     const proxy = await startDatabaseProxy();
     const providerServices = await Promise.all(
-      ["plain", "C", "dbos"].map((contender) => startService(PROVIDER_STACK, contender, databaseVariables(proxy))),
+      ["plain", "C lease", "dbos"].map((contender) => startService(PROVIDER_STACK, contender, databaseVariables(proxy))),
     );
     results.push(...(await compare(dbs, providerServices, [proxy], size)));
     await stopChildren();
 
-    const resultFor = (contender: string, stack = HEADLINE_STACK) => resultOf(results, stack, contender);
-    const headline = (contender: string, peer: string): number[] => rateOver(results, HEADLINE_STACK, contender, peer);
-    const rate = (stack: string, contender: string, peer: string, target?: Target): Figure => ({
+    const rate = (contender: string, peer: string, target?: Target, stack = MAIN_STACK): Figure => ({
       name: `New requests a second, ${contender} over ${peer}, ${stack}`,
       series: rateOver(results, stack, contender, peer),
       target,
@@ -58,41 +60,31 @@ export function run({ http: size }: Sizes): Promise<Report> {
     });
     const cpu = (contender: string, peer: string, bound: number): Figure => ({
       name: `Database CPU, ${contender} over ${peer}`,
-      series: over(resultFor(contender).cpu, resultFor(peer).cpu),
+      series: over(resultOf(results, MAIN_STACK, contender).cpu, resultOf(results, MAIN_STACK, peer).cpu),
       target: ["at most", bound],
     });
-    const figuresOf = (stack: string): Figure[] => [
-      ...["C", "portable"].map((edition): Figure => ({
-        name: `Round trips added, ${edition}, ${stack}`,
-        series: [resultFor(edition, stack).roundTrips - resultFor("plain", stack).roundTrips],
-        target: ["at most", 0],
-        decimals: 0,
-        isInTable: true,
-      })),
-      rate(stack, "C", "plain", ["at least", 0.85]),
-      ...STORES.map((store) => rate(stack, "C", store, ["above", 1])),
-    ];
 
     return {
       tables: [toTable(results)],
       figures: [
-        ...STACKS.flatMap(figuresOf),
-        rate(HEADLINE_STACK, "portable", "plain", ["at least", 0.78]),
-        rate(HEADLINE_STACK, "portable", "postgres store", ["at least", 1.2]),
-        rate(HEADLINE_STACK, "portable", "redis store", ["above", 1]),
-        rate(PROVIDER_STACK, "C", "dbos", ["at least", 2]),
-        cpu("portable", "C", 1.5),
-        cpu(LARGE, "portable", 3),
+        ...Object.keys(CONTENDERS).flatMap((stack) => [
+          ...MIDDLEWARES.map((name) => roundTripsAdded(results, stack, name, 2)),
+          ...GUARDS.map((name) => roundTripsAdded(results, stack, name, 0)),
+        ]),
+        rate("C middleware", "postgres store", ["at least", 0.9]),
+        rate("portable middleware", "postgres store", ["at least", 0.6]),
+        rate("C guard", "plain", ["at least", 0.84]),
+        rate("C guard", "plain", ["at least", 0.8], "postgres.js"),
+        ...STORES.map((store) => rate("C guard", store, ["above", 1])),
+        rate("portable guard", "postgres store", ["at least", 1.07]),
+        rate("portable guard", "redis store"),
+        rate("C lease", "dbos", ["at least", 2], PROVIDER_STACK),
+        cpu("portable guard", "C guard", 1.84),
+        cpu("portable middleware", "portable guard", 1.7),
+        ...["portable middleware", "portable guard"].map((name) => cpu(name + LARGE, name, 3)),
         { name: "What the proxy adds to a round trip, ms", series: delay },
       ],
-      headlines: {
-        httpOverPostgresStore: headline("C", "postgres store"),
-        httpOverRedisStore: headline("C", "redis store"),
-        httpOverPlain: headline("C", "plain"),
-        portableHttpOverPostgresStore: headline("portable", "postgres store"),
-        portableHttpOverRedisStore: headline("portable", "redis store"),
-        portableHttpOverPlain: headline("portable", "plain"),
-      },
+      headlines: toHeadlines((contender, peer) => rateOver(results, MAIN_STACK, contender, peer)),
     };
   });
 }

@@ -34,7 +34,7 @@ export function connectPostgresStore(): Store {
   };
 }
 
-export function guardWithMiddleware(store: Store, pay: (request: Request) => Promise<Payment>): RequestHandler {
+export function guardWithPeer(store: Store, pay: (request: Request) => Promise<Payment>): RequestHandler {
   const idempotency = new Idempotency(store);
 
   return async (req, res) => {
