@@ -1,4 +1,4 @@
-"""The payment as a Django view, in a plain transaction or under our decorator."""
+"""The payment as a Django view, plain, under our middleware, or under our decorator."""
 
 import json
 import os
@@ -12,9 +12,13 @@ from django.urls import path
 
 from idempotency_pg.django import idempotent
 
+CONTENDER = os.environ["BENCH_CONTENDER"]
+
 settings.configure(
     ROOT_URLCONF=__name__,
     ALLOWED_HOSTS=["localhost"],
+    MIDDLEWARE=["idempotency_pg.django.IdempotencyMiddleware"] if CONTENDER == "middleware" else [],
+    IDEMPOTENCY_PG={"scope": lambda _: "shop"},
     DATABASES={
         "default": {
             "ENGINE": "django.db.backends.postgresql",
@@ -43,7 +47,7 @@ def pay(request: HttpRequest) -> HttpResponse:
     return JsonResponse({"payment_id": payment.pk, "status": "completed"}, status=201)
 
 
-VIEWS = {"plain": transaction.atomic(pay), "idem": idempotent(scope=lambda _: "shop")(pay)}
+view = idempotent(scope=lambda _: "shop")(pay) if CONTENDER == "guard" else transaction.atomic(pay)
 
-urlpatterns = [path("payments", VIEWS[os.environ["BENCH_CONTENDER"]])]
+urlpatterns = [path("payments", view)]
 application = get_wsgi_application()

@@ -1,4 +1,4 @@
-"""The payment as a FastAPI route, in a plain transaction or under our decorator."""
+"""The payment as a FastAPI route, plain, under our middleware, or under our decorator."""
 
 import os
 from collections.abc import AsyncIterator
@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from idempotency_pg.fastapi import IdempotentRoute, idempotent
+from idempotency_pg.fastapi import IdempotencyMiddleware, IdempotentRoute, idempotent
 
 engine = create_async_engine(
     "postgresql+psycopg://", pool_size=int(os.environ["BENCH_CONNECTIONS"])
@@ -53,7 +53,9 @@ async def pay(order: Order, session: Annotated[AsyncSession, Depends(get_session
 
 
 app = FastAPI()
-if os.environ["BENCH_CONTENDER"] == "idem":
+if os.environ["BENCH_CONTENDER"] == "middleware":
+    app.add_middleware(IdempotencyMiddleware, engine=engine, scope=lambda _: "shop")
+if os.environ["BENCH_CONTENDER"] == "guard":
     app.router.route_class = IdempotentRoute
     app.post("/payments", status_code=201)(idempotent(scope=lambda _: "shop")(pay))
 else:

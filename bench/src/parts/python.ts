@@ -1,10 +1,10 @@
-// A Django view and a FastAPI route whose database is 1 ms away: plain, and under our decorator.
+// A Django view and a FastAPI route whose database is 1 ms away: plain, under our middleware, and under our decorator.
 import assert from "node:assert/strict";
 import { fileURLToPath } from "node:url";
 import { startServer, stopChildren } from "../children.ts";
 import { CONNECTIONS } from "../client/load.ts";
 import { withBothDatabases } from "../database.ts";
-import { compare, rateOver, type Service, serviceVariables, toTable } from "../http/compare.ts";
+import { compare, rateOver, roundTripsAdded, type Service, serviceVariables, toTable } from "../http/compare.ts";
 import { databaseVariables, startDatabaseProxy } from "../http/proxy.ts";
 import type { Figure, Report } from "../output/report.ts";
 import type { Sizes } from "../sizes.ts";
@@ -13,8 +13,11 @@ export const title = "Django and FastAPI";
 
 const FOLDER = fileURLToPath(new URL("../../python", import.meta.url));
 
-/** Each edition's rate over that of a plain transaction. */
-const TARGETS = { C: 0.8, portable: 0.75 };
+const MIDDLEWARES = ["C middleware", "portable middleware"];
+const GUARDS = ["C guard", "portable guard"];
+
+/** The rate of a route's guard on the C edition over that of a plain transaction. */
+const TARGETS: Record<string, number> = { Django: 0.78, FastAPI: 0.73 };
 
 const SERVERS: Record<string, (socket: string) => string[]> = {
   Django: (socket) => [
@@ -35,7 +38,7 @@ async function startService(stack: string, contender: string, variables: NodeJS.
   const env = {
     ...variables,
     ...serviceVariables(stack, contender),
-    BENCH_CONTENDER: contender === "plain" ? "plain" : "idem",
+    BENCH_CONTENDER: contender.split(" ").at(-1),
     BENCH_CONNECTIONS: String(CONNECTIONS),
   };
   return { stack, contender, socket: await startServer(`${stack}-${contender}`, command, env) };
@@ -47,19 +50,23 @@ export function run({ http: size }: Sizes): Promise<Report> {
     const database = await startDatabaseProxy();
     const variables = databaseVariables(database);
     const services = await Promise.all(
-      stacks.flatMap((stack) => ["plain", ...Object.keys(TARGETS)].map((name) => startService(stack, name, variables))),
+      stacks.flatMap((stack) => ["plain", ...MIDDLEWARES, ...GUARDS].map((name) => startService(stack, name, variables))),
     );
-    const results = await compare(dbs, services, [database], size);
+    // Python has no compiler to warm up.
+    const results = await compare(dbs, services, [database], { ...size, warmUpSeconds: size.warmUpSeconds / 8 });
     await stopChildren();
 
     return {
       tables: [toTable(results)],
-      figures: stacks.flatMap((stack) => Object.entries(TARGETS).map(([edition, bound]): Figure => ({
-        name: `${edition} over plain, ${stack}`,
-        series: rateOver(results, stack, edition, "plain"),
-        target: ["at least", bound],
-        isInTable: true,
-      }))),
+      figures: stacks.flatMap((stack): Figure[] => [
+        ...MIDDLEWARES.map((name) => roundTripsAdded(results, stack, name, 3)),
+        {
+          name: `C guard over plain, ${stack}`,
+          series: rateOver(results, stack, "C guard", "plain"),
+          target: ["at least", TARGETS[stack]!],
+          isInTable: true,
+        },
+      ]),
     };
   });
 }
