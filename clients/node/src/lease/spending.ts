@@ -56,7 +56,8 @@ export class Spending implements Watcher {
     if (ask && (!this.isOurs(address) || held.changed || this.sending > 0)) {
       const level = await ask(LEVEL_OF_WRITER);
       if (level && (!this.isOurs(address) || level !== "read committed")) await this.spendFirst(true);
-      if (!level || held.spent || !this.isOurs(address)) return void await send();
+      // Only idem_spend sees a write on a Citus worker, so it has the last word.
+      if (held.spent || !this.isOurs(address)) return void await send();
     }
     this.sending++;
     try {

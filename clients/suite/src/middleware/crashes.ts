@@ -57,6 +57,20 @@ function cutCases(stage: Stage): void {
   }
 }
 
+/** A write on a Citus worker gives the transaction no id, and only idem_spend can tell it from a read. */
+function unseenWriteCase(stage: Stage): void {
+  stage.test("lets idem_spend judge a transaction that seems to have only read, also after the lease has changed", async () => {
+    const [user, gate] = [new User(stage), stage.gate()];
+    const statement = `SELECT 'unseen-${user.mark}'`;
+    const listener = stage.services.victim.wire.listen();
+    const { reply } = await user.sendUpTo(gate, [["providerKey", "charge"], transaction(sql(statement)), gate.step], "victim");
+    const sentAfter = listener.stop().map((text) => text.split(statement)[1] ?? "").join("");
+    gate.open();
+    await reply;
+    assert.ok(sentAfter.includes(user.mark), "the transaction committed without naming its scope");
+  });
+}
+
 function frozenCase(stage: Stage): void {
   stage.test("lets a frozen owner commit nothing after a takeover, but store its response after an interruption", async (t) => {
     async function heldAt(script: (mark: string, freeze: Step) => Step[]) {
@@ -146,6 +160,7 @@ function killCases(stage: Stage): void {
 
 export function crashCases(stage: Stage): void {
   describe("a connection that is cut", () => cutCases(stage));
+  describe("a write that the service cannot see", () => unseenWriteCase(stage));
   describe("a service that freezes", () => frozenCase(stage));
   describe("a service that is killed", () => killCases(stage));
 }

@@ -9,6 +9,7 @@ const BACKEND_KEY = Buffer.from("K\0\0\0\x0c", "latin1");
 export class Wire {
   port = 0;
   private readonly links = new Set<{ near: net.Socket; far: net.Socket; pid?: number }>();
+  private heard?: Map<object, string>;
   private readonly server = net.createServer({ noDelay: true }, (near) => this.connect(near));
 
   constructor(private readonly to: Address) {}
@@ -35,12 +36,26 @@ export class Wire {
     return () => links.forEach(({ far }) => far.uncork());
   }
 
+  /** Until `stop`, keeps what the service sends. That gives the text of each connection. */
+  listen(): { stop(): string[] } {
+    const heard = (this.heard = new Map<object, string>());
+    return {
+      stop: () => {
+        this.heard = undefined;
+        return [...heard.values()];
+      },
+    };
+  }
+
   private connect(near: net.Socket): void {
     const { host, port } = this.to;
     const far = net.connect(host.startsWith("/") ? { path: `${host}/.s.PGSQL.${port}` } : { host, port, noDelay: true });
     const link = { near, far, pid: undefined as number | undefined };
     this.links.add(link);
-    near.on("error", () => {}).on("data", (bytes) => far.write(bytes)).on("close", () => far.end());
+    near.on("error", () => {}).on("data", (bytes: Buffer) => {
+      this.heard?.set(link, (this.heard.get(link) ?? "") + bytes.toString("latin1"));
+      far.write(bytes);
+    }).on("close", () => far.end());
     far.on("error", () => {}).on("data", (bytes: Buffer) => {
       const at = link.pid === undefined ? bytes.indexOf(BACKEND_KEY) : -1;
       if (at >= 0) link.pid = bytes.readInt32BE(at + BACKEND_KEY.length);

@@ -51,7 +51,8 @@ class Spender(Tenure):
                     False,
                 )
                 # A transaction cannot write the lease's row if that has changed since its snapshot.
-                is_here = is_here and has_written and not has_snapshot
+                # One that seems to have only read still asks, since it may have written on Citus.
+                is_here = is_here and not (has_written and has_snapshot)
                 if has_written and not is_here:
                     self.spend_first()
             row = link.fetch_unless_failed(self._spend_call()) if is_here else None
