@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from anyio.to_thread import current_default_thread_limiter
 from fastapi import Depends, FastAPI, Header, HTTPException, Request
 from fastapi.responses import PlainTextResponse, Response, StreamingResponse
 from sqlalchemy import create_engine
@@ -92,6 +93,8 @@ def answering_after_the_teardown(app):
     """FastAPI answers first, and the suite looks for the rows as soon as it has an answer."""
 
     async def serve(scope, receive, send):
+        # Each waiting request of a synchronous view has a thread, and a crowd needs more than 40.
+        current_default_thread_limiter().total_tokens = 250
         if not scope["path"].startswith("/own/"):
             return await app(scope, receive, send)
         messages = []
