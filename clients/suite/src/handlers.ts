@@ -1,4 +1,4 @@
-// The table "What a retry gets" of docs/http.md, row by row.
+// The table "What a retry gets" of docs/routes.md, row by row.
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { it } from "node:test";
