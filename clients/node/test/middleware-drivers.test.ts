@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { after, before, describe, it } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { apart, lookup } from "idempotency-pg";
 import { idempotency, type MiddlewareOptions } from "idempotency-pg/fetch";
 import type pg from "pg";
@@ -145,6 +146,40 @@ for (const edition of editions) describe(`the middleware on the ${edition} editi
         assert.deepEqual(await route((mark) => Promise.all([1, 2, 3].map(() => write(mark, async () => {})))).twice(), { ...ONCE, rows: 3 });
       });
     }
+
+    it("answers while a statement is still under way, and then stores that answer", { timeout: 60_000 }, () => onClient(async (locker) => {
+      let late!: Promise<unknown>;
+      const waiters = () => apart(() => db.value<number>("SELECT count(*)::integer FROM pg_stat_activity WHERE usename = user AND wait_event = 'advisory'"));
+      const { key, send } = route((mark) => {
+        late = db.pool.query("INSERT INTO work (mark) SELECT $1 FROM pg_advisory_xact_lock(1)", [mark]);
+        return until("it waits", async () => await waiters() > 0);
+      });
+      await locker.query("SELECT pg_advisory_lock(1)");
+      assert.deepEqual([(await send()).status, (await send()).status], [500, 409]);
+      await locker.query("SELECT pg_advisory_unlock(1)");
+      await late;
+      await until("it is stored", async () => (await send()).headers.has("Idempotent-Replayed"));
+      assert.equal(await db.rows(key), 1);
+    }));
+
+    it("commits a write that waits for another commit while a failure is answered", { timeout: 60_000 }, async () => {
+      const [reader, writer] = [await db.pool.connect(), await db.pool.connect()];
+      let commits!: Promise<unknown>;
+      const { key, send } = route(async (mark) => {
+        await reader.query("BEGIN");
+        // Its query runs at the commit, which is then slow although it writes nothing.
+        await reader.query("DECLARE slow CURSOR WITH HOLD FOR SELECT pg_sleep(0.4)::text");
+        await writer.query("BEGIN");
+        await writer.query(insert(mark));
+        commits = Promise.all([reader.query("COMMIT"), sleep(200).then(() => writer.query("COMMIT"))]);
+        await sleep(50);
+      });
+      await send();
+      await commits;
+      for (const client of [reader, writer]) client.release(true);
+      await until("a retry is answered", async () => (await send()).headers.has("Idempotent-Replayed"));
+      assert.equal(await db.rows(key), 1);
+    });
 
     it("takes the key again for a write that comes after a failure was answered, or refuses it if a retry has the key", async () => {
       for (const retriesFirst of [false, true]) {

@@ -135,6 +135,34 @@ describe("the middleware", () => {
       }
     });
 
+    it("spends the key for a write that comes after an exception", async () => {
+      const { write, status, request } = visit();
+      let goOn!: () => void;
+      let late!: Promise<unknown>;
+      const application = onFetch.idempotency(() => {
+        late = new Promise<void>((resolve) => (goOn = resolve)).then(() => write());
+        throw new Error("on purpose");
+      }, options);
+      await assert.rejects(application(request()), /on purpose/);
+      goOn();
+      await late;
+      assert.equal(await status(), "interrupted");
+    });
+
+    it("keeps the key of a request that makes another inside the process, with that key or a new one", async () => {
+      const routes = [onFetch.idempotency(() => new Response(), options), onFetch.guard(() => new Response(), options)];
+      for (const inner of routes) for (const forwards of [false, true]) {
+        const { key, write, rows, request } = visit();
+        const application = onFetch.idempotency(async () => {
+          const { status } = await inner(new Request("http://localhost/inner", { method: "POST", headers: { "Idempotency-Key": forwards ? key : randomUUID() } }));
+          await write();
+          return new Response(null, { status });
+        }, options);
+        const [first, again] = [await application(request()), await application(request())];
+        assert.deepEqual([first.status, again.status, again.headers.get("Idempotent-Replayed"), await rows()], [200, 200, "true", 1]);
+      }
+    });
+
     it("sends a response that is too large to store, and logs that", async () => {
       const { write, status, request } = visit();
       const application = onFetch.idempotency(() => write().then(() => new Response(Buffer.alloc(17 << 20))), options);

@@ -1,13 +1,20 @@
 // Which keyed request or guarded work the running code belongs to.
 import { AsyncLocalStorage } from "node:async_hooks";
+import type { Name } from "./statements.ts";
 import type { Watcher } from "./watcher.ts";
+
+export interface RequestLine {
+  method: string;
+  /** The path and the query, as they were sent. */
+  target: string;
+}
 
 /** Whoever has the key. */
 export interface Holder {
   stepKey(name: string): Promise<string | undefined>;
   spend(): Promise<void>;
   /** Lets a guard further in take over. Returns the name of the key if that is spent, and so stays here. */
-  stepAside?(): Promise<{ key: string; scope: string } | undefined>;
+  stepAside?(inner: RequestLine): Promise<Name | undefined>;
 }
 
 export interface Context {

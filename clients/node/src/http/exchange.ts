@@ -1,4 +1,5 @@
 // What passes between a framework's adapter and the parts of this folder.
+import type { RequestLine } from "../database/context.ts";
 import type { Answer } from "./answer.ts";
 import { Problem } from "./problem.ts";
 
@@ -38,10 +39,7 @@ export interface ReplayCache {
 export type Question = (...args: never[]) => unknown;
 
 /** One request, as a framework's adapter presents it. */
-export interface Incoming {
-  method: string;
-  /** The path and the query, as they were sent. */
-  target: string;
+export interface Incoming extends RequestLine {
   /** Takes a name in lower case. */
   header(name: string): string | undefined;
   /** Leaves the body for the application to read again. */
@@ -60,9 +58,7 @@ export interface Exchange<Subject> extends Incoming {
 }
 
 /** A request's handler, as a Runner sees it. */
-export interface Handling<Subject> {
-  method: string;
-  target: string;
+export interface Handling<Subject> extends RequestLine {
   contentType: string;
   input: GuardInput;
   /** Returns what the handler returns. It throws a Problem as it is, and anything else in a Thrown. */

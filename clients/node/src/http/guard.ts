@@ -50,7 +50,7 @@ export class Guard<Subject> extends Reception {
   }
 
   private async serve(exchange: Exchange<Subject>, named: Named): Promise<Outcome> {
-    const spentOutside = await currentContext()?.holder?.stepAside?.();
+    const spentOutside = await currentContext()?.holder?.stepAside?.(exchange);
     const key = (named.key = await this.readKey(exchange, this.options.required !== false));
     const scope = await this.ask(exchange, this.options.scope);
     checkText("scope", scope);

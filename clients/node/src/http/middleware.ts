@@ -65,7 +65,7 @@ export class Middleware extends Reception {
 
     const scope = idAsText(await this.ask(incoming, options.scope) ?? "undefined");
     checkText("scope", scope);
-    const spentOutside = await currentContext()?.holder?.stepAside?.();
+    const spentOutside = await currentContext()?.holder?.stepAside?.(incoming);
     if (spentOutside?.key === key && spentOutside.scope === scope) return undefined;
     if (namesNobody(scope)) return new NobodysPassage();
     named.scope = scope;
@@ -80,6 +80,7 @@ export class Middleware extends Reception {
       if (!(held instanceof HeldLease)) return held;
       held.renew();
       return new KeyedPassage(held, new Spending(held, installationIn(this.database)!), {
+        request: incoming,
         options,
         limit: this.responseLimit,
         log: this.log,

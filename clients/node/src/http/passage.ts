@@ -1,9 +1,10 @@
 // One keyed request on its way through the application. At its end, this decides what a retry gets.
-import { apart, type Context, inContext } from "../database/context.ts";
+import { apart, type Context, inContext, type RequestLine } from "../database/context.ts";
+import type { Name } from "../database/statements.ts";
 import { refusingHolder, Work } from "../database/work.ts";
 import { IdempotencyError, LeaseLost, messageOf } from "../errors.ts";
 import { HeldLease } from "../lease/held.ts";
-import type { Spending } from "../lease/spending.ts";
+import { endsSoon, type Spending } from "../lease/spending.ts";
 import { warn } from "../options.ts";
 import { type Answer, Collector, isFinal, type IsFinal, resultOf, storable } from "./answer.ts";
 import type { Outcome } from "./exchange.ts";
@@ -43,6 +44,7 @@ export class NobodysPassage implements Passage {
 }
 
 interface Surroundings {
+  request: RequestLine;
   options: { isFinal?: IsFinal };
   limit: number;
   log(error: unknown): void;
@@ -61,8 +63,8 @@ export class KeyedPassage implements Passage {
       watcher: spending,
       holder: {
         stepKey: (name) => held.stepKey(name),
-        spend: async () => void (spending.watching && await spending.inDoubt()),
-        stepAside: () => this.stepAside(),
+        spend: () => this.spend(),
+        stepAside: (inner) => this.stepAside(inner),
       },
     };
   }
@@ -84,21 +86,25 @@ export class KeyedPassage implements Passage {
   }
 
   async end(head?: Head): Promise<void> {
-    await (this.ending ??= apart(async () => {
+    if (this.ending) return;
+    // After an exception or a time limit, a part of the handler may still be at work.
+    const mayGoOn = !head || head.status >= 500 || head.status === 408;
+    let again: Promise<void> | undefined;
+    const stopping = this.spending.stop(mayGoOn ? this.held.lengthMs : 0, () => (again ??= this.spendAgain()));
+    this.ending = apart(async () => {
+      await stopping;
       const stored = await this.settle(head).catch((cause) => {
         this.around.log(new IdempotencyError(`the response is sent, but could not be stored: ${messageOf(cause)}`, { cause }));
       });
       await this.held.release();
       await this.around.ended(stored ?? head);
-    }).catch(() => {}));
+    }).catch(() => {});
+    // The application has not waited for a statement that is still under way, so its client must not either.
+    if (await endsSoon(stopping)) await this.ending;
   }
 
   private async settle(head: Head | undefined): Promise<Outcome | undefined> {
     const { held, body } = this;
-    // Such a status may come from a time limit, while the handler is still at work.
-    const mayGoOn = head !== undefined && (head.status >= 500 || head.status === 408);
-    let again: Promise<void> | undefined;
-    await this.spending.stop(mayGoOn ? held.lengthMs : 0, () => (again ??= this.spendAgain()));
     // An earlier attempt may have given out a step key, which binds the key to this request.
     const isFreed = async (): Promise<boolean> => !held.spent && (held.gaveStepKey || held.attempt > 1 || await held.forget());
     if (!head || body.overflow) {
@@ -127,10 +133,16 @@ export class KeyedPassage implements Passage {
     this.held.spent = true;
   }
 
-  private async stepAside(): Promise<{ key: string; scope: string } | undefined> {
-    const { held } = this;
+  private async spend(): Promise<void> {
+    if (this.spending.watching) await this.spending.inDoubt();
+  }
+
+  private async stepAside({ method, target }: RequestLine): Promise<Name | undefined> {
+    const { held, around: { request } } = this;
     if (this.ending) return undefined;
-    await this.spending.stop();
+    // The handler is making another request inside the process, whose commits we will not see.
+    if (method !== request.method || target !== request.target) await this.spend();
+    else await this.spending.stop();
     if (held.spent) return held.name;
     await (this.ending = held.forget().finally(() => held.release()));
     return undefined;

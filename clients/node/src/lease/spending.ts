@@ -8,6 +8,11 @@ import type { HeldLease } from "./held.ts";
 /** The server cannot see a deadlock that passes through this process. */
 const COMMIT_PATIENCE_MS = 1000;
 
+/** Waits for statements of the application's, but not for long. */
+export function endsSoon(statements: Promise<unknown>): Promise<boolean> {
+  return within(COMMIT_PATIENCE_MS, statements, () => new Error()).then(() => true, () => false);
+}
+
 export class Spending implements Watcher {
   readonly followsTransactions = true;
   private readonly inFlight = new Set<Promise<unknown>>();
@@ -43,10 +48,9 @@ export class Spending implements Watcher {
 
   /** Waits for the spends in flight. For `forMs` after that, a write must first get `spend` to succeed. */
   async stop(forMs = 0, spend = (): Promise<void> => Promise.resolve()): Promise<void> {
-    const before = [...this.inFlight];
-    if (before.length > 0) await Promise.all(before);
+    // None may be left by then, since `spend` waits for our caller.
+    while (this.inFlight.size > 0) await Promise.all(this.inFlight);
     this.afterwards = { spend, until: performance.now() + forMs };
-    if (this.inFlight.size > 0) await Promise.all(this.inFlight);
   }
 
   private async spendIn({ address, ask, send }: Commit): Promise<void> {
@@ -80,7 +84,7 @@ export class Spending implements Watcher {
 
   private async afterCommits(): Promise<void> {
     const { lastCommit } = this;
-    if (lastCommit && this.inFlight.has(lastCommit)) await within(COMMIT_PATIENCE_MS, lastCommit, () => new Error()).catch(() => {});
+    if (lastCommit && this.inFlight.has(lastCommit)) await endsSoon(lastCommit);
   }
 
   private track(promise: Promise<unknown>): Promise<unknown> {
