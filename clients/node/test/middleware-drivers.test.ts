@@ -5,7 +5,7 @@ import { after, before, describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { apart, lookup } from "idempotency-pg";
 import { idempotency, type MiddlewareOptions } from "idempotency-pg/fetch";
-import type pg from "pg";
+import pg from "pg";
 import { until } from "../../suite/src/http.ts";
 import { editions, testDatabase } from "./support/database.ts";
 import { type Driver, driverNames, drivers, pgPool, sourceOf } from "./support/drivers.ts";
@@ -146,6 +146,17 @@ for (const edition of editions) describe(`the middleware on the ${edition} editi
         assert.deepEqual(await route((mark) => Promise.all([1, 2, 3].map(() => write(mark, async () => {})))).twice(), { ...ONCE, rows: 3 });
       });
     }
+
+    it("spends the key if a wrapper of the library has hidden a commit", async (t) => {
+      const write = (mark: string) => db.pool.query("INSERT INTO work (mark) VALUES ($1)", [mark]);
+      assert.deepEqual(await route(write).twice(), ONCE);
+      const { submit } = pg.Query.prototype;
+      t.mock.method(pg.Query.prototype, "submit", function (this: { values?: unknown[] }, connection: pg.Connection) {
+        this.values &&= [...this.values];
+        return submit.call(this, connection);
+      });
+      assert.deepEqual(await route(write).twice(), { ...ONCE, errors: 1 });
+    });
 
     it("answers while a statement is still under way, and then stores that answer", { timeout: 60_000 }, () => onClient(async (locker) => {
       let late!: Promise<unknown>;

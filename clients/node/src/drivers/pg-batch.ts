@@ -56,8 +56,10 @@ export async function sendUnprepared(client: Client, statements: Statement[], qu
   return native ? inTurn(statements, rowsOf) : (await sendBatch(query, statements))[0];
 }
 
+type Addition = { last: Statement; value?: string; sent?: boolean };
+
 /** By a query's values, which pass through the library and its tracers as they are. */
-const additions = new WeakMap<object, { last: Statement; value?: string; sent?: boolean }>();
+const additions = new WeakMap<object, Addition>();
 
 type Handler = (...args: unknown[]) => void;
 
@@ -87,17 +89,15 @@ function submitWithAddition(submit: (args: unknown[]) => unknown, args: unknown[
 
 /**
  * Sends the application's query, and `last` before the same Sync, so that PostgreSQL commits both or
- * neither. Returns the query's result, and the one value of `last`.
+ * neither. Returns the query's result, whether `last` was sent, and its one value.
  */
-export async function sendAfter(client: Client, query: Query, call: Call, last: Statement): Promise<[unknown, string?]> {
+export async function sendAfter(client: Client, query: Query, call: Call, last: Statement): Promise<Addition & { result: unknown }> {
   wrap((client.constructor as unknown as typeof pg).Query.prototype, "submit", submitWithAddition);
   const [given] = call.args;
   const values = [...call.values];
   additions.set(values, { last });
   const result = await query([typeof given === "string" ? given : { ...given as object, text: call.text, values }, values]);
-  const { sent, value } = additions.get(values)!;
-  if (!sent) throw new TypeError("a wrapper of node-postgres has replaced a query's values, so its commit could not be seen");
-  return [result, value];
+  return Object.assign(additions.get(values)!, { result });
 }
 
 /** pg-native sends each value as a C string, which would end at a NUL. */

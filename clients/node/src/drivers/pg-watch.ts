@@ -81,9 +81,13 @@ async function watched(client: Client, query: Query, call: Call, watcher: Watche
   let result: unknown;
   if (!inBlock && "connection" in client && !watcher.needsBegin(address)) {
     await watcher.commit({ address, sql: call.text, async send(last) {
-      let wrote;
-      [result, wrote] = last ? await sendAfter(client, query, call, last) : [await query(call.args)];
-      return wrote;
+      if (!last) return void (result = await query(call.args));
+      const outcome = await sendAfter(client, query, call, last);
+      result = outcome.result;
+      if (outcome.sent) return outcome.value;
+      // It has committed, so the retry that this error invites must not run it again.
+      await watcher.inDoubt(call.text);
+      throw new TypeError("a wrapper of node-postgres has replaced a query's values, so its commit could not be seen");
     } });
     return result;
   }
