@@ -54,7 +54,11 @@ export function sqlControl(send: (statements: Statement[]) => Promise<Row | unde
 }
 
 /** For a driver that lends a connection only with a transaction, which is open from the start. */
-export function heldControl(held: Held<unknown>, { run, commit }: Pick<Control, "run" | "commit">): Omit<Connection<never>, "expose"> {
+export function heldControl(
+  held: Held<unknown>,
+  run: Control["run"],
+  commit: Control["commit"] = (last) => run(last).then((row) => held.finish().then(() => row)),
+): Omit<Connection<never>, "expose"> {
   let begun = false;
   return {
     async begin(first, isolation) {

@@ -46,12 +46,8 @@ export class Gate {
   async pass<T>(sql: string, send: () => PromiseLike<T>): Promise<T> {
     const refusal = this.refusal(sql);
     if (refusal) throw refusal;
-    return this.send(send);
-  }
-
-  /** On the key's own connection, a statement must not count as one on another. */
-  async send<T>(send: () => PromiseLike<T>): Promise<T> {
     try {
+      // On the key's own connection, a statement must not count as one on another.
       return await apart(send);
     } catch (error) {
       this.noteError(error);

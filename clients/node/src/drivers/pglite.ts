@@ -17,14 +17,7 @@ export function fromPGlite(pglite: Pick<PGliteInterface, "transaction">): Databa
     async connect() {
       const held = await hold<Transaction>((body) => pglite.transaction(body));
       const run = async ({ text, values }: Statement): Promise<Row | undefined> => (await held.value.query<Row>(text, values)).rows[0];
-
-      async function commit(last: Statement): Promise<Row | undefined> {
-        const row = await run(last);
-        await held.finish();
-        return row;
-      }
-
-      return { ...heldControl(held, { run, commit }), expose: (gate) => gated(held.value, gate) };
+      return { ...heldControl(held, run), expose: (gate) => gated(held.value, gate) };
     },
   };
 }

@@ -102,7 +102,7 @@ async function throughBegin(pool: postgres.Sql): Promise<Connection<Sql>> {
     return gatedSql(sql, gate, savepoint, assertConnected);
   }
 
-  return { ...heldControl(held, { run, commit }), expose: (gate) => expose(held.value, gate) };
+  return { ...heldControl(held, run, commit), expose: (gate) => expose(held.value, gate) };
 }
 
 function gatedSql(sql: Sql, gate: Gate, savepoint: Savepoint, assertConnected = (): void => {}): Sql {

@@ -56,14 +56,8 @@ async function connect(prisma: Prisma): Promise<Connection<unknown>> {
     return (await held.value.$queryRawUnsafe(text, ...values))[0];
   }
 
-  async function commit(last: Statement): Promise<Row | undefined> {
-    const row = await run(last);
-    await held.finish();
-    return row;
-  }
-
   return {
-    ...heldControl(held, { run, commit }),
+    ...heldControl(held, run),
     expose(given) {
       gate = given;
       return held.value;

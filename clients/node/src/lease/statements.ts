@@ -1,9 +1,6 @@
 // The calls of the SQL API that only leases need.
-import type { Claim, Name, Statement } from "../database/statements.ts";
+import { type Claim, CLAIM_COLUMNS, type Name, type Statement } from "../database/statements.ts";
 import { MARK } from "./progress.ts";
-
-const RESULT = `outcome, response::text, response_status::text AS status, encode(response_body, 'base64') AS body,
-  floor(extract(epoch FROM expires_at) * 1000)::text AS expires, attempt::text, token::text, checkpoint::text`;
 
 const inMs = (interval: string): string => `(extract(epoch FROM ${interval}::text::interval) * 1000)::text`;
 
@@ -15,7 +12,7 @@ export interface LeaseClaim extends Claim {
 const NO_WAIT = "CASE WHEN $5::text IS NOT NULL THEN least($5::text::interval, '0') END";
 const BEGIN = `idem_begin($1::text, $2::text::jsonb, $3::text, $4::text::interval, ${NO_WAIT}, $6::text::interval, $7::bytea, NULL)`;
 const SHORT_BEGIN = `idempotency.short_lease(current_user, $1::text, $2::bytea, $3::text, $4::text::interval, ${NO_WAIT}, $6::text::interval)`;
-const COLUMNS = `${RESULT}, ${inMs("$6")} AS length, ${inMs("$5")} AS wait`;
+const COLUMNS = `${CLAIM_COLUMNS}, ${inMs("$6")} AS length, ${inMs("$5")} AS wait`;
 // The call that is never made fails on a database without that function, before the application has run.
 const TO_SPEND = `SELECT ${COLUMNS}, pg_catalog.set_config('synchronous_commit', 'off', true) AS sync,
   CASE WHEN false THEN idem_spend('')::text END AS recent`;
@@ -54,13 +51,13 @@ export function idemExtend({ key, scope }: Name, token: string, ttl: string): St
 /** The lease that it takes is over at once, so that a lookup shows whether the key is spent. */
 export function idemRecover({ key, scope }: Name, lease: string): Statement {
   return {
-    text: `SELECT ${RESULT}, ${inMs("$3")} AS length FROM idem_recover($1::text, $2::text, '1 microsecond')`,
+    text: `SELECT ${CLAIM_COLUMNS}, ${inMs("$3")} AS length FROM idem_recover($1::text, $2::text, '1 microsecond')`,
     values: [key, scope, lease],
   };
 }
 
 export function idemLookup({ key, scope }: Name): Statement {
-  return { text: `SELECT ${RESULT} FROM idem_lookup($1::text, $2::text)`, values: [key, scope] };
+  return { text: `SELECT ${CLAIM_COLUMNS} FROM idem_lookup($1::text, $2::text)`, values: [key, scope] };
 }
 
 export const GRANT = "GRANT SELECT (scope, key, status, created_at, expires_at, lease_expires_at, checkpoint) ON idempotency.keys";
