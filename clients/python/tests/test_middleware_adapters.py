@@ -4,7 +4,9 @@ import asyncio
 import subprocess
 import sys
 import threading
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from contextvars import copy_context
+from datetime import timedelta
 from typing import Annotated
 
 import httpx
@@ -22,14 +24,25 @@ from fastapi.testclient import TestClient
 from flask import Flask
 from rest_framework import authentication, decorators, permissions, response, test
 from services import django_service
-from shops import DjangoShop, FlaskShop, engine, only, only_django, scope, shop  # noqa: F401
+from shops import (  # noqa: F401
+    DjangoShop,
+    FastAPIShop,
+    FlaskShop,
+    engine,
+    only,
+    only_django,
+    scope,
+    shop,
+)
 from sqlalchemy import NullPool, create_engine, event, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 from support import is_replay, refusal, round_trips, upload, wait_until
 from workers import Work
 
-from idempotency_pg import aio, apart, provider_key, spend
+from idempotency_pg import LeaseLost, aio, apart, provider_key, spend
+from idempotency_pg._db.link import known_facts
+from idempotency_pg._sql import calls
 from idempotency_pg.fastapi import IdempotencyMiddleware
 from idempotency_pg.flask import Idempotency
 
@@ -81,6 +94,129 @@ def test_nobody_may_read_but_not_write(shop, rows, state, caplog, get_scope):
     assert (rows(), state()) == (0, "absent")
     logged = [record.message for record in caplog.records if record.name == "idempotency_pg"]
     assert ["names nobody" in message for message in logged] == [True]
+
+
+@only_django
+def test_nobody_may_read_through_a_cursor(shop):
+    """A form does so for the choices of a foreign key."""
+
+    def view():
+        return shop.respond({"users": len(list(User.objects.filter(pk=0).iterator()))}, 401)
+
+    assert shop.middleware(view, scope=lambda request: None)().status_code == 401
+
+
+@pytest.fixture
+def timed_out(shop):
+    """Posts to a view that answers 504, and gives the context in which its work may go on."""
+    contexts = []
+
+    def view():
+        contexts.append(copy_context())
+        return shop.respond({}, 504)
+
+    return shop.middleware(view), contexts
+
+
+def test_work_that_outlives_a_timeout_can_still_call_a_provider_and_spend(timed_out, state):
+    post, contexts = timed_out
+    assert (post().status_code, post().status_code, state()) == (504, 504, "absent")
+    first, second = (context.run(provider_key, "charge") for context in contexts)
+    assert first == second is not None
+    contexts[0].run(spend)
+    assert refusal(post()) == (500, "interrupted")
+
+
+@only(FlaskShop, FastAPIShop)
+def test_no_write_slips_by_while_the_key_is_being_freed(
+    shop, timed_out, key, rows, state, monkeypatch
+):
+    (post, contexts), forget = timed_out, calls.forget
+
+    def write_and_forget(*args):
+        with suppress(LeaseLost):
+            contexts[0].copy().run(shop.elsewhere, f"SELECT write_mark('{key}')")
+        return forget(*args)
+
+    monkeypatch.setattr(calls, "forget", write_and_forget)
+    assert (post().status_code, rows(), state()) == (504, 0, "absent")
+
+
+@only_django
+@pytest.mark.parametrize("level", [r"read\ committed", "serializable"])
+def test_the_lease_is_renewed_during_a_long_statement(shop, other, key, rows, level, monkeypatch):
+    until = "SELECT lease_expires_at FROM idempotency.keys WHERE key = %s"
+    has_begun, renewed = threading.Event(), []
+
+    def unlock_after_a_renewal():
+        try:
+            has_begun.wait(60)
+            first = other.execute(until, [key]).fetchone()
+            wait_until(lambda: other.execute(until, [key]).fetchone() != first)
+            renewed.append(True)
+        finally:
+            other.execute("SELECT pg_advisory_unlock(32)")
+
+    def view():
+        has_begun.set()
+        shop.execute(f"SELECT pg_advisory_xact_lock(32), write_mark('{key}')")
+        return shop.respond({}, 201)
+
+    known_facts.clear()
+    shop.request.addfinalizer(known_facts.clear)
+    monkeypatch.setenv("PGOPTIONS", f"-c default_transaction_isolation={level}")
+    connection.close()
+    other.execute("SELECT pg_advisory_lock(32)")
+    (thread := threading.Thread(target=unlock_after_a_renewal)).start()
+    status = shop.middleware(view, lease=timedelta(seconds=1))().status_code
+    thread.join()
+    assert (status, rows(), renewed) == (201, 1, [True])
+
+
+@only(FlaskShop)
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_a_two_phase_transaction_that_is_never_prepared_spends(shop, key, rows, state, driver):
+    def view():
+        with create_engine(f"postgresql+{driver}://", poolclass=NullPool).connect() as db:
+            begun = db.begin_twophase()
+            db.execute(text(f"SELECT write_mark('{key}')"))
+            begun.commit()
+        return shop.respond({}, 503)
+
+    assert (shop.middleware(view)().status_code, rows(), state()) == (503, 1, "completed")
+
+
+def test_a_request_that_is_cancelled_during_its_claim_lets_the_lease_run_out(engine, key, state):
+    app, is_claiming, may_claim = FastAPI(), threading.Event(), threading.Event()
+    app.add_middleware(
+        IdempotencyMiddleware, engine=engine, scope=scope, lease=timedelta(seconds=1)
+    )
+    event.listen(engine, "connect", lambda *_: (is_claiming.set(), may_claim.wait(180)))
+
+    async def main():
+        client = httpx.AsyncClient(transport=httpx.ASGITransport(app))
+        task = asyncio.create_task(client.post("http://test/", headers={"Idempotency-Key": key}))
+        await asyncio.to_thread(is_claiming.wait, 180)
+        task.cancel()
+        await asyncio.sleep(0)
+        may_claim.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        await asyncio.to_thread(wait_until, lambda: state() == "abandoned")
+
+    asyncio.run(main())
+
+
+@only(FastAPIShop)
+def test_an_option_may_read_the_form(shop, rows):
+    async def card(request):
+        return shop.key + (await request.form())["card"]
+
+    def view():
+        return shop.respond({"id": shop.write(), "got": shop.body().decode()}, 201)
+
+    post = shop.middleware(view, key=card, ttl=timedelta(days=1))
+    assert (post().json()["got"], is_replay(post()), rows()) == ("card=%C3%A9", True, 1)
 
 
 def test_a_stream_is_copied_and_its_writes_count(shop, key, rows):

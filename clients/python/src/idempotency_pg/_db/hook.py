@@ -42,7 +42,7 @@ class Spender(Protocol):
     def run_alone(self, link: Link, statement: Send) -> bool:
         """Commit a statement with the spend in one round trip, or return false and do nothing."""
 
-    def spend_first(self) -> None: ...
+    def before_unseen_commit(self, sql: str) -> None: ...
 
 
 class Watchers(NamedTuple):
@@ -107,7 +107,7 @@ def before_statement(link: Link, sql: str, is_plain: bool = True) -> bool:
     if is_unseen and guard:
         guard.before_unseen_commit(link, sql)
     if is_unseen and spender:
-        spender.spend_first()
+        spender.before_unseen_commit(sql)
     return False
 
 

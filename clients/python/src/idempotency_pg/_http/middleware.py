@@ -50,7 +50,10 @@ class Passage(Runner):
         return text
 
     async def begin(self, keyed: Keyed) -> Answer | None:
-        """Return a replay, or None if the application is to run. Raises a Problem to refuse."""
+        """Return a replay, or None if the application is to run. Raises a Problem to refuse.
+
+        The caller starts the spender, since a request that is cancelled here could not stop it.
+        """
         self.keyed = keyed
         try:
             claim = await self.claim(lambda begin: claim_apart(self.db, begin))
@@ -63,7 +66,6 @@ class Passage(Runner):
             return Answer.replay(claim)
         assert self.options.terms
         self.spender = Spender(self.db, self.options.terms, self.arguments(), claim)
-        self.spender.start()
         return None
 
     def open(
@@ -78,7 +80,10 @@ class Passage(Runner):
         scope = None if key is None else self.name_user(get_scope)
         if scope is None:
             return None
-        return run_now(self.begin(Keyed.of(key, scope, read(), self.options, ask)))
+        replay = run_now(self.begin(Keyed.of(key, scope, read(), self.options, ask)))
+        if self.spender:
+            self.spender.start()
+        return replay
 
     def arguments(self) -> Begin:
         return super().arguments()._replace(is_durable=False)
@@ -113,9 +118,10 @@ class Passage(Runner):
         spender = self.spender
         if not (spender and self.is_open):
             return
-        await spender.close()
+        status = self.status or 500
+        await spender.close(may_go_on=status >= 500 or status == 408)
         try:
-            if not await self._store(spender, is_whole):
+            if not await self._store(spender, status, is_whole):
                 await spender.release()
         except Exception:
             logger.exception("Could not store the response for the key %r.", spender.key)
@@ -126,16 +132,16 @@ class Passage(Runner):
                 logger.warning("Could not release the key %r.", spender.key, exc_info=True)
         self.report()
 
-    async def _store(self, spender: Spender, is_whole: bool) -> bool:
+    async def _store(self, spender: Spender, status: int, is_whole: bool) -> bool:
         """Return false if the key is spent and there is no answer to store."""
-        status, answer = self.status or 500, None
+        answer = None
         if is_whole and self._body is not None:
             answer = Answer.of(status, self._headers, bytes(self._body))
         is_kept = answer and (
             spender.is_spent
             or ((status < 400 or spender.has_given_key) and self.options.takes_as_final(answer))
         )
-        if not is_kept and await spender.give_up(may_go_on=status >= 500 or status == 408):
+        if not is_kept and await spender.give_up():
             return True
         if answer:
             answer.require_sendable()

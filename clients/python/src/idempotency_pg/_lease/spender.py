@@ -13,7 +13,9 @@ from .._db.link import Link
 from .._sql import calls
 from .._sql.calls import Begin, Call, Claim
 from .._sql.errors import IdempotencyError, LeaseLost, TransactionError
+from .._sql.statements import command
 from .claim import claim_apart, pause
+from .progress import step_key
 from .tenure import Tenure, offering
 from .terms import Terms
 
@@ -46,21 +48,22 @@ class Spender(Tenure):
         with self._committing() as is_undisturbed:
             is_here = not self.is_finished and self.db.has_keys_on(link)
             if not (is_here and is_undisturbed):
-                has_written, has_snapshot = link.fetch_unless_failed(calls.WRITTEN) or (
-                    False,
-                    False,
-                )
+                state = link.fetch_unless_failed(calls.WRITTEN)
+                has_written, has_snapshot = state or (False, False)
                 # A transaction cannot write the lease's row if that has changed since its snapshot.
                 # One that seems to have only read still asks, since it may have written on Citus.
                 is_here = is_here and not (has_written and has_snapshot)
                 if has_written and not is_here:
-                    self.spend_first()
+                    self.wait_for(self.spend())
             row = link.fetch_unless_failed(self._spend_call()) if is_here else None
             self.may_be_spent |= (spends := bool(row and row[0]))
             send()
             self.is_spent |= spends
 
     def run_alone(self, link: Link, statement: hook.Send) -> bool:
+        # At another level, a renewal during a long statement would make the spend fail.
+        if not link.facts().is_read_committed:
+            return False
         with self._committing() as is_undisturbed:
             if self.is_finished or not (is_undisturbed and self.db.has_keys_on(link)):
                 return False
@@ -68,12 +71,26 @@ class Spender(Tenure):
             self.is_spent |= bool(row and row[0])
             return row is not None
 
-    def spend_first(self) -> None:
-        self.wait_for(self._spend_late() if self.is_finished else self.spend())
+    def before_unseen_commit(self, sql: str) -> None:
+        self.wait_for(self.spend())
 
-    async def close(self) -> None:
-        """Let the commits that are under way end. Later ones get no spend."""
-        self.is_finished, deadline = True, time.monotonic() + self.terms.lease.total_seconds()
+    async def spend(self) -> None:
+        await (self._spend_late() if self.is_finished else super().spend())
+
+    async def provider_key(self, name: str) -> str | None:
+        if self.is_finished and self.is_watching:
+            return step_key(self.scope, self.key, name)  # A retry may make the same call.
+        return await super().provider_key(name)
+
+    async def close(self, may_go_on: bool = False) -> None:
+        """Let the commits that are under way end. Later ones get no spend.
+
+        With `may_go_on`, the view may still be running, as after a timeout. For one more lease, a
+        write of its must then claim the key again.
+        """
+        deadline = time.monotonic() + self.terms.lease.total_seconds()
+        self._watches_until = deadline if may_go_on else 0.0
+        self.is_finished = True
         while self._commits and time.monotonic() < deadline:
             await pause(self.db, 0.005)
         await self._renewal.stop()
@@ -82,11 +99,8 @@ class Spender(Tenure):
         """Let the lease run out. A thread that outlives its request still spends the key."""
         await self._renewal.stop()
 
-    async def give_up(self, may_go_on: bool = False) -> bool:
-        """Free the key for a retry. Return false if the database knows it to be spent.
-
-        With `may_go_on`, the view may still be running, as after a timeout.
-        """
+    async def give_up(self) -> bool:
+        """Free the key for a retry. Return false if the database knows it to be spent."""
         token = self.claim.token
         if self.is_spent:
             return False
@@ -94,10 +108,8 @@ class Spender(Tenure):
         if self.has_given_key or self.claim.attempt > 1:
             await self.release()
         elif not (await self.db.fetch_apart(calls.forget(self.key, self.scope, token)))[0]:
-            return False
-        if may_go_on:
-            self._watches_until = time.monotonic() + self.terms.lease.total_seconds()
-        return True
+            self.is_spent = True
+        return not self.is_spent
 
     async def release(self) -> None:
         await self.db.fetch_apart(calls.release(self.key, self.scope, self.claim.token))
@@ -119,7 +131,7 @@ class Spender(Tenure):
         except IdempotencyError:
             claim = None
         if not claim or claim.outcome != "new":
-            raise LeaseLost("This write came after its request failed, and a retry has the key.")
+            raise LeaseLost("This write came after its request failed, and the key is not free.")
         self.claim = claim
         await self._change(calls.spend(self.key, self.scope, claim.token, force=True))
         self.is_spent = True
@@ -145,9 +157,10 @@ class Spender(Tenure):
         await super()._change(call)
 
     async def _renew(self) -> None:
+        # A commit that counts on an unchanged row gets one turn to end. No later one counts on it.
         with self._lock:
-            is_due = not self._commits
-            self._has_changed |= is_due
+            is_due = self._has_changed or not self._commits
+            self._has_changed = True
         if is_due:
             await super()._renew()
 
@@ -165,13 +178,17 @@ class Nobody:
 
     def commit(self, link: Link, send: hook.Send) -> None:
         if link.has_written():
-            self.spend_first()
+            self._refuse()
         send()
 
     def run_alone(self, link: Link, statement: hook.Send) -> bool:
         return False
 
-    def spend_first(self) -> NoReturn:
+    def before_unseen_commit(self, sql: str) -> None:
+        if command(sql) != "SELECT":  # A cursor that only reads is too common to refuse.
+            self._refuse()
+
+    def _refuse(self) -> NoReturn:
         # The application may catch the error, and answer as if nothing were wrong.
         logger.error(_NOBODY, exc_info=self._cause)
         raise TransactionError(_NOBODY) from self._cause

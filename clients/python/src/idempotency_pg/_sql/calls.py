@@ -227,6 +227,8 @@ class Facts(NamedTuple):
     has_short_way: bool
     identity: str
     """Is the same for two connections only if they lead to the same database."""
+    is_read_committed: bool
+    """Whether that is the isolation level of a statement in autocommit mode."""
 
 
 # Only the owner of the view is trusted, since any role may have a function of this name.
@@ -244,4 +246,5 @@ FACTS = Call("""
            AND pg_catalog.getdatabaseencoding() = 'UTF8'
            AND pg_catalog.current_setting('citus.version', true) IS NULL,
            pg_catalog.concat(EXTRACT(epoch FROM pg_catalog.pg_postmaster_start_time()), ' ',
-                             pg_catalog.current_database())""")
+                             pg_catalog.current_database()),
+           pg_catalog.current_setting('default_transaction_isolation') = 'read committed'""")

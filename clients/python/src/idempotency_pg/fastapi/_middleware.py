@@ -58,24 +58,31 @@ class IdempotencyMiddleware:
             return await self.app(scope, receive, send)
         options, kept = self._options, deque[Message]()
 
-        async def keep() -> Message:
-            kept.append(message := await receive())
-            return message
+        def request() -> Request:
+            """Each reader gets the whole body, which `form()` or `stream()` would use up."""
+            unread = deque(kept)
+
+            async def keep() -> Message:
+                if unread:
+                    return unread.popleft()
+                kept.append(message := await receive())
+                return message
+
+            return Request(scope, keep)
 
         async def receive_again() -> Message:
             return kept.popleft() if kept else await receive()
 
-        request = Request(scope, keep)
-        header = request.headers.getlist(options.header)
+        header = request().headers.getlist(options.header)
         if (
             not options.may_have_key(header)
-            or (options.skip and await ask(options.skip, request))
+            or (options.skip and await ask(options.skip, request()))
             or has_own_guard(scope)
         ):
             return await self.app(scope, receive_again, send)
         passage, response = Passage(options, self._db), None
         try:
-            given = await ask(options.key, request)
+            given = await ask(options.key, request())
             if (key := read_key(header, options, lambda _: given)) is not None:
                 response = await self._begin(passage, request, key)
         except Exception as error:
@@ -85,16 +92,16 @@ class IdempotencyMiddleware:
         else:
             await _Delivery(passage, send).serve(self.app, scope, receive_again)
 
-    async def _begin(self, passage: Passage, request: Request, key: str) -> Any:
+    async def _begin(self, passage: Passage, request: Callable[[], Request], key: str) -> Any:
         options = self._options
         try:
-            found = await ask(self._scope, request)
+            found = await ask(self._scope, request())
         except Exception as error:
             found = error
         if (user := passage.name_user(lambda: found)) is None:
             return None
-        stored = await read_stored(request, options, for_view=False)
-        given = await ask(options.request, request)
+        stored = await read_stored(request(), options)
+        given = await ask(options.request, request())
         keyed = Keyed.of(key, user, stored, options, lambda _: given)
         replay = await run(passage.begin(keyed), self._db.is_async)
         return replay and to_response(replay)
@@ -114,7 +121,8 @@ class _Delivery:
         # With these extensions, a file's bytes would not come by.
         for name in "http.response.pathsend", "http.response.zerocopysend":
             scope.get("extensions", {}).pop(name, None)
-        spender = self._passage.spender
+        if spender := self._passage.spender:
+            spender.start()
         try:
             with self._passage.watching():
                 await app(scope, receive, self._copy)

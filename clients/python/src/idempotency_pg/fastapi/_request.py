@@ -25,10 +25,8 @@ async def ask(function: Callable[[Request], object] | None, request: Request) ->
     return await result if inspect.isawaitable(result) else result
 
 
-async def read_stored(
-    request: Request, options: Options, for_view: bool = True
-) -> StoredRequest | None:
-    """`for_view` leaves the body for FastAPI to read, decompressed and with JSON in UTF-8."""
+async def read_stored(request: Request, options: Options) -> StoredRequest | None:
+    """Leaves the body for FastAPI to read, decompressed and with JSON in UTF-8."""
     coding, max_body = request.headers.get("content-encoding", ""), options.max_body
     if not (options.may_have_key(request.headers.getlist(options.header)) or coding):
         length = request.headers.get("content-length", "")
@@ -48,7 +46,7 @@ async def read_stored(
     body = decompress(bytes(sent), coding, max_body)
     # Starlette has no public way to replace a body. FastAPI's manual does it like this.
     stored, plain = read_request(target, content_type, body)
-    request._body = plain if for_view else bytes(sent)
+    request._body = plain
     return stored
 
 

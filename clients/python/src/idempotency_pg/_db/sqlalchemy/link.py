@@ -110,6 +110,12 @@ def _before_prepare(connection: Connection, _xid: object) -> None:
         hook.before_statement(link_of(connection), "PREPARE TRANSACTION")
 
 
+@event.listens_for(Engine, "commit_twophase")
+def _before_one_phase_commit(connection: Connection, xid: object, is_prepared: bool) -> None:
+    if not is_prepared:
+        _before_prepare(connection, xid)
+
+
 @event.listens_for(Engine, "handle_error")
 def _after_error(context: ExceptionContext) -> None:
     error, connection = context.original_exception, context.connection
