@@ -169,7 +169,7 @@ def test_no_renewal_collides_with_the_snapshot_of_the_finish(shop):
     def view():
         with shop.atomic(), ThreadPoolExecutor(1) as thread:
             shop.write()
-            thread.submit(run_now, current_lease()._holder._renew()).result()
+            thread.submit(run_now, current_lease()._held._renew()).result()
             return shop.order()
 
     assert shop.route(view, isolation="repeatable read")().status_code == 201

@@ -8,8 +8,8 @@ from ._jobs.abandoned import Completion
 from ._jobs.lookup import KeyState
 from ._jobs.psycopg import complete_abandoned, leased, lookup, once
 from ._jobs.run import Attempt
-from ._lease.lease import AsyncLease, Lease, current_lease
-from ._lease.tenure import provider_key, spend
+from ._lease.base import provider_key, spend
+from ._lease.public import AsyncLease, Lease, current_lease
 from ._sql.errors import (
     IdempotencyError,
     InProgress,

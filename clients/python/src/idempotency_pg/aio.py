@@ -13,8 +13,8 @@ from ._jobs.abandoned import Completion, CompletionOptions
 from ._jobs.blocks import AsyncBlock
 from ._jobs.lookup import KeyState
 from ._jobs.run import Attempt, Key, LeasedOptions, OnceOptions
-from ._lease.lease import AsyncLease as Lease
-from ._lease.tenure import current_tenure
+from ._lease.base import current_base_lease
+from ._lease.public import AsyncLease as Lease
 
 if TYPE_CHECKING:
     import psycopg
@@ -26,14 +26,14 @@ __all__ = ["Lease", "complete_abandoned", "leased", "lookup", "once", "provider_
 
 async def provider_key(name: str) -> str | None:
     """Like `idempotency_pg.provider_key`, with any framework and driver."""
-    tenure = current_tenure()
-    return await tenure.on_loop(tenure.provider_key(name)) if tenure else None
+    lease = current_base_lease()
+    return await lease.on_loop(lease.provider_key(name)) if lease else None
 
 
 async def spend() -> None:
     """Like `idempotency_pg.spend`, with any framework and driver."""
-    if tenure := current_tenure():
-        await tenure.on_loop(tenure.spend())
+    if lease := current_base_lease():
+        await lease.on_loop(lease.spend())
 
 
 def once(

@@ -16,7 +16,7 @@ from ._jobs.blocks import AsyncBlock, Block
 from ._jobs.lookup import KeyState
 from ._jobs.run import Attempt, Key, LeasedOptions, OnceOptions
 from ._jobs.sqlalchemy import completer, database_of, is_async, run_on
-from ._lease.lease import AsyncLease, Lease
+from ._lease.public import AsyncLease, Lease
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session

@@ -7,9 +7,9 @@ claims the key again. That is safe because the work is gone too.
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
+from .._lease.base import NO_LEASE, offering
 from .._lease.claim import claim_in_transaction
 from .._lease.nesting import in_guarded_view
-from .._lease.tenure import NO_LEASE, offering
 from .._sql.errors import TransactionError, is_conflict, is_standby, is_unavailable
 from .answer import Answer
 from .problem import unavailable

@@ -1,4 +1,4 @@
-"""The runner of a route that calls an outside service, and the holder of its lease."""
+"""The runner of a route that calls an outside service, and its lease."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -9,9 +9,9 @@ from uuid import uuid4
 from .._db.database import Database
 from .._db.watch import Watch
 from .._lease.claim import claim_in_transaction
-from .._lease.holder import Holder
-from .._lease.lease import lend
-from .._lease.terms import Terms
+from .._lease.public import lend
+from .._lease.settings import LeaseSettings
+from .._lease.with_steps import LeaseWithSteps
 from .._sql.calls import Call, Claim
 from .._sql.errors import IdempotencyError, InvalidInput, LeaseLost, TransactionError, is_violation
 from .answer import Answer
@@ -38,8 +38,8 @@ class UnderLease(RouteRunner):
         self._is_settled = False
 
     async def _begin(self) -> Answer | None:
-        (key, scope, stored), terms, db = self.keyed, self.options.terms, self.db
-        assert terms
+        (key, scope, stored), settings, db = self.keyed, self.options.lease_settings, self.db
+        assert settings
         if key is None:
             await db.begin("lease")
             claim = Claim("new", None, None, None)
@@ -49,7 +49,7 @@ class UnderLease(RouteRunner):
             return Answer.replay(claim)
         request = stored.kept if stored else None
         route = LeasedRoute(
-            db, terms, scope, key or str(uuid4()), claim, request, self.watch, self._to_answer
+            db, settings, scope, key or str(uuid4()), claim, request, self.watch, self._to_answer
         )
         route.is_final = self.options.takes_as_final
         await db.commit(route.first_checkpoint())
@@ -111,13 +111,13 @@ class UnderLease(RouteRunner):
         return route.answer
 
 
-class LeasedRoute(Holder):
+class LeasedRoute(LeaseWithSteps):
     """A request without a key has a claim without a token, and stores nothing."""
 
     def __init__(
         self,
         db: Database,
-        terms: Terms,
+        settings: LeaseSettings,
         scope: str,
         key: str,
         claim: Claim,
@@ -125,7 +125,7 @@ class LeasedRoute(Holder):
         watch: Watch,
         to_answer: ToAnswer,
     ) -> None:
-        super().__init__(db, terms, scope, key, claim, request, watch)
+        super().__init__(db, settings, scope, key, claim, request, watch)
         self._to_answer = to_answer
         self.is_final: Callable[[Answer], bool] = lambda answer: answer.is_final
         self.answer: Answer | None = None

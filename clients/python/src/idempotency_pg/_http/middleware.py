@@ -64,8 +64,8 @@ class Passage(Runner):
         if claim.outcome == "replay":
             self.report()
             return Answer.replay(claim)
-        assert self.options.terms
-        self.spender = Spender(self.db, self.options.terms, self.arguments(), claim)
+        assert self.options.lease_settings
+        self.spender = Spender(self.db, self.options.lease_settings, self.arguments(), claim)
         return None
 
     def open(

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 from .._db.link import Isolation
 from .._db.watch import OtherConnections
-from .._lease.terms import DEFAULT_PROVIDER_TTL, Terms
+from .._lease.settings import DEFAULT_PROVIDER_TTL, LeaseSettings
 from .._sql.calls import require_durations
 from .answer import Answer
 from .problem import Problem, as_problem, problem_answer
@@ -102,7 +102,7 @@ class Options:
                 raise ValueError(f"{name} must be positive.")
         if self.wait is not None and self.wait < timedelta(0):
             raise ValueError("wait must not be negative.")
-        if self.terms is None and (self.kind, self.renew_for) != (None, None):
+        if self.lease_settings is None and (self.kind, self.renew_for) != (None, None):
             raise ValueError("kind and renew_for need the option lease.")
         if not isinstance(self.max_body, int) or self.max_body < 0:
             raise ValueError(f"max_body must be a number of bytes, not {self.max_body!r}.")
@@ -119,9 +119,10 @@ class Options:
             raise ValueError(f"documentation_url must be a percent-encoded URL, not {url!r}.")
 
     @cached_property
-    def terms(self) -> Terms | None:
-        lease = self.lease
-        return None if lease is None else Terms(lease, self.kind, self.renew_for, self.provider_ttl)
+    def lease_settings(self) -> LeaseSettings | None:
+        if self.lease is None:
+            return None
+        return LeaseSettings(self.lease, self.kind, self.renew_for, self.provider_ttl)
 
     def may_have_key(self, header: list[str]) -> bool:
         return bool(header or self.required or self.key)

@@ -11,10 +11,10 @@ from .._db.watch import OtherConnections, Watch
 from .._http.kept_request import from_checkpoint
 from .._http.leased import LeasedRoute, ToAnswer
 from .._http.runner import TryAgain
-from .._lease.holder import Holder
-from .._lease.lease import lend
 from .._lease.progress import MARK, Progress, from_json
-from .._lease.terms import DEFAULT_PROVIDER_TTL, Terms
+from .._lease.public import lend
+from .._lease.settings import DEFAULT_PROVIDER_TTL, LeaseSettings
+from .._lease.with_steps import LeaseWithSteps
 from .._sql import calls
 from .._sql.calls import Claim
 from .._sql.errors import IdempotencyError, sqlstate
@@ -55,7 +55,7 @@ async def complete_abandoned(
     provider_ttl: timedelta = DEFAULT_PROVIDER_TTL,
     other_connections: OtherConnections = "refuse",
 ) -> Completion:
-    terms = Terms(lease, kind, renew_for, provider_ttl)
+    settings = LeaseSettings(lease, kind, renew_for, provider_ttl)
     if kind is None:
         raise TypeError("kind must be a str, not None.")
     if not isinstance(limit, int) or limit < 1:
@@ -74,7 +74,7 @@ async def complete_abandoned(
     for scope, key in due:
         watch = Watch(f"The job for the kind {kind!r}", other_connections)
         try:
-            completed += await _complete(db, function, terms, scope, key, to_answer, watch)
+            completed += await _complete(db, function, settings, scope, key, to_answer, watch)
         except (Exception, TryAgain):
             # Its release has moved the key to the end of the list.
             logger.exception("Could not complete the key %r of the scope %r.", key, scope)
@@ -119,19 +119,19 @@ async def _recover(db: Database, scope: str, key: str, lease: timedelta) -> Clai
 async def _complete(
     db: Database,
     function: Callable[[Any], object],
-    terms: Terms,
+    settings: LeaseSettings,
     scope: str,
     key: str,
     to_answer: ToAnswer | None,
     watch: Watch,
 ) -> bool:
-    if (claim := await _recover(db, scope, key, terms.lease)) is None:
+    if (claim := await _recover(db, scope, key, settings.lease)) is None:
         return False
     work = Progress.read(claim.checkpoint).work
-    holder = Holder(db, terms, scope, key, claim, from_json(work.get("request")), watch)
+    held = LeaseWithSteps(db, settings, scope, key, claim, from_json(work.get("request")), watch)
     try:
-        if work.get("kind") != terms.kind:
-            await holder.release()
+        if work.get("kind") != settings.kind:
+            await held.release()
             return False
         if "http" in work:
             if to_answer is None:
@@ -140,15 +140,15 @@ async def _complete(
                     " framework, such as idempotency_pg.fastapi."
                 )
             request = from_checkpoint(work["http"])
-            holder = LeasedRoute(db, terms, scope, key, claim, request, watch, to_answer)
+            held = LeasedRoute(db, settings, scope, key, claim, request, watch, to_answer)
         await db.let_go()
-        holder.start()
-        with lend(holder) as lease:
-            result = await holder.call(function, lease)
-        await holder.end(result)
+        held.start()
+        with lend(held) as lease:
+            result = await held.call(function, lease)
+        await held.end(result)
         return True
     except (Exception, TryAgain):
-        await holder.release()
+        await held.release()
         raise
     finally:
-        await holder.close()
+        await held.close()

@@ -10,8 +10,8 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from .._coroutines import AsSync
 from .._db.database import Database
-from .._lease.lease import LeaseState
-from .._lease.terms import Terms
+from .._lease.public import LeaseState
+from .._lease.settings import LeaseSettings
 from . import run
 from .run import Attempt, Job, Key, LeasedOptions, OnceOptions
 
@@ -95,6 +95,7 @@ def leased(
     connect: Callable[[], Database], key: Key, scope: Key, lease: timedelta, options: LeasedOptions
 ) -> Parts:
     of_job: dict[str, Any] = dict(options)
-    of_lease = {each.name: of_job.pop(each.name) for each in fields(Terms) if each.name in of_job}
+    names = of_job.keys() & {each.name for each in fields(LeaseSettings)}
+    of_lease = {name: of_job.pop(name) for name in names}
     job = Job(key, scope, **of_job)
-    return job, lambda job: run.leased(connect(), job, Terms(lease, **of_lease))
+    return job, lambda job: run.leased(connect(), job, LeaseSettings(lease, **of_lease))

@@ -8,7 +8,7 @@ from typing import Any
 from .._db.database import Database
 from .._http.answer import Answer
 from .._lease.progress import Progress, from_json
-from .._lease.terms import require_text
+from .._lease.settings import require_text
 from .._sql import calls
 
 

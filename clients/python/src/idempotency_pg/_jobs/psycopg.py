@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._coroutines import run_now
 from .._db.psycopg import PsycopgDatabase
-from .._lease.lease import Lease
+from .._lease.public import Lease
 from . import abandoned, blocks
 from . import lookup as _lookup
 from .abandoned import Completion, CompletionOptions

@@ -10,13 +10,13 @@ from typing import Any, TypedDict
 
 from .._db.database import Database
 from .._db.watch import OtherConnections, Watch
+from .._lease.base import NO_LEASE, offering
 from .._lease.claim import claim_in_transaction
-from .._lease.holder import Holder
-from .._lease.lease import lend
 from .._lease.nesting import pointing_to_the_leased_route
 from .._lease.progress import as_stored, from_json, to_json
-from .._lease.tenure import NO_LEASE, offering
-from .._lease.terms import Terms, require_text
+from .._lease.public import lend
+from .._lease.settings import LeaseSettings, require_text
+from .._lease.with_steps import LeaseWithSteps
 from .._sql import calls
 from .._sql.calls import Begin, Claim
 from .._sql.errors import KeyReused
@@ -119,25 +119,25 @@ async def once(db: Database, job: Job) -> AsyncIterator[Attempt]:
 
 
 @asynccontextmanager
-async def leased(db: Database, job: Job, terms: Terms) -> AsyncIterator[Any]:
+async def leased(db: Database, job: Job, settings: LeaseSettings) -> AsyncIterator[Any]:
     await db.require_no_transaction()
     try:
         watch, request = job.watch(), as_stored(job.request)
         with pointing_to_the_leased_route():
-            claim = await job.claim(db, terms.lease)
-        holder = Holder(db, terms, job.scope, job.key, claim, request, watch)
-        await db.commit(holder.first_checkpoint())
+            claim = await job.claim(db, settings.lease)
+        held = LeaseWithSteps(db, settings, job.scope, job.key, claim, request, watch)
+        await db.commit(held.first_checkpoint())
     finally:
         await db.end()
     try:
         await db.let_go()
-        holder.start()
-        with lend(holder) as lease:
+        held.start()
+        with lend(held) as lease:
             yield lease
-        if holder.is_new:
-            await holder.end()
+        if held.is_new:
+            await held.end()
     except Exception:
-        await holder.release()
+        await held.release()
         raise
     finally:
-        await holder.close()
+        await held.close()

@@ -1,6 +1,6 @@
 """Claiming a key, and holding its lease.
 
-`tenure` has what every lease can do: renewal, `provider_key` and `spend`. On top of it, `spender`
-is the middleware's lease, and `holder` is the lease with steps of a job or a route. `lease` is the
-object through which the application uses a holder.
+`base` has what every lease can do: renewal, `provider_key` and `spend`. There are two kinds on top
+of it. `spender` is the middleware's, and `with_steps` is that of a job or a route, which the
+application uses through the classes in `public`.
 """

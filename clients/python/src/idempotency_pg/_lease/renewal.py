@@ -10,16 +10,16 @@ from contextvars import Context
 
 from .._coroutines import run_now
 from .._sql.errors import LeaseLost, sqlstate
-from .terms import DEFAULT_RENEW_FOR, Terms
+from .settings import DEFAULT_RENEW_FOR, LeaseSettings
 
 logger = logging.getLogger("idempotency_pg")
 
 
 class Renewal:
-    def __init__(self, terms: Terms, renew: Callable[[], Awaitable[None]]) -> None:
-        limit = DEFAULT_RENEW_FOR if terms.renew_for is None else terms.renew_for
+    def __init__(self, settings: LeaseSettings, renew: Callable[[], Awaitable[None]]) -> None:
+        limit = DEFAULT_RENEW_FOR if settings.renew_for is None else settings.renew_for
         self._deadline = time.monotonic() + limit.total_seconds()
-        self._interval = terms.lease.total_seconds() / 3
+        self._interval = settings.lease.total_seconds() / 3
         self._renew = renew
         self._thread: tuple[threading.Thread, threading.Event] | None = None
         self._task: tuple[asyncio.Task[None], asyncio.Event] | None = None

@@ -14,17 +14,17 @@ from .._sql import calls
 from .._sql.calls import Begin, Call, Claim
 from .._sql.errors import IdempotencyError, LeaseLost, TransactionError
 from .._sql.statements import command
+from .base import BaseLease, offering
 from .claim import claim_apart, pause
 from .progress import step_key
-from .tenure import Tenure, offering
-from .terms import Terms
+from .settings import LeaseSettings
 
 logger = logging.getLogger("idempotency_pg")
 
 
-class Spender(Tenure):
-    def __init__(self, db: Server, terms: Terms, begin: Begin, claim: Claim) -> None:
-        super().__init__(db, terms, begin.scope, begin.key, claim)
+class Spender(BaseLease):
+    def __init__(self, db: Server, settings: LeaseSettings, begin: Begin, claim: Claim) -> None:
+        super().__init__(db, settings, begin.scope, begin.key, claim)
         self._begin = begin
         self._lock = threading.Lock()
         self._commits = 0  # How many are under way.
@@ -88,7 +88,7 @@ class Spender(Tenure):
         With `may_go_on`, the view may still be running, as after a timeout. For one more lease, a
         write of its must then claim the key again.
         """
-        deadline = time.monotonic() + self.terms.lease.total_seconds()
+        deadline = time.monotonic() + self.settings.lease.total_seconds()
         self._watches_until = deadline if may_go_on else 0.0
         self.is_finished = True
         while self._commits and time.monotonic() < deadline:

@@ -1,6 +1,6 @@
 """The middleware and the guards for Django, and the app that installs its functions."""
 
-from .._lease.lease import current_lease
+from .._lease.public import current_lease
 from ._jobs import complete_abandoned, leased, lookup, once
 from ._middleware import IdempotencyMiddleware
 from ._scope import user_id

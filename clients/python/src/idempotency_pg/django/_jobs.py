@@ -14,7 +14,7 @@ from .._jobs.abandoned import Completion, CompletionOptions
 from .._jobs.blocks import Block
 from .._jobs.lookup import KeyState
 from .._jobs.run import Attempt, Key, LeasedOptions, OnceOptions
-from .._lease.lease import Lease
+from .._lease.public import Lease
 from ._response import as_answer
 
 if TYPE_CHECKING:

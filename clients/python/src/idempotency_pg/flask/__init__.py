@@ -1,7 +1,7 @@
 """The middleware and the guard for Flask applications that use SQLAlchemy."""
 
 from .._jobs.sqlalchemy import completer
-from .._lease.lease import current_lease
+from .._lease.public import current_lease
 from .._sql.install import install
 from ._middleware import Idempotency
 from ._response import as_answer

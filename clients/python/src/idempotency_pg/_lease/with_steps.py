@@ -1,4 +1,4 @@
-"""One attempt's hold on a leased key, from the claim to the finish or the release."""
+"""The lease of a job or a route, from its claim through its steps to the finish or the release."""
 
 import json
 import logging
@@ -20,9 +20,9 @@ from .._sql.errors import (
     is_violation,
     sqlstate,
 )
+from .base import BaseLease
 from .progress import Progress, as_stored, from_json, step_key, to_json
-from .tenure import Tenure
-from .terms import Terms, require_name
+from .settings import LeaseSettings, require_name
 
 logger = logging.getLogger("idempotency_pg")
 
@@ -32,7 +32,7 @@ MAX_STEPS = 100
 Function = Callable[[Any], object]
 
 
-class Holder(Tenure):
+class LeaseWithSteps(BaseLease):
     """A job's. `_http.leased` derives a route's, whose result is a response."""
 
     db: Database
@@ -40,14 +40,14 @@ class Holder(Tenure):
     def __init__(
         self,
         db: Database,
-        terms: Terms,
+        settings: LeaseSettings,
         scope: str,
         key: str,
         claim: Claim,
         request: Any,
         watch: Watch,
     ) -> None:
-        super().__init__(db, terms, scope, key, claim)
+        super().__init__(db, settings, scope, key, claim)
         self.request, self.watch = request, watch
         self.result: Any = from_json(claim.response)
         self.progress = Progress.read(claim.checkpoint)
@@ -67,7 +67,7 @@ class Holder(Tenure):
 
     def first_checkpoint(self) -> Call | None:
         """Stores what `complete_abandoned` needs. It must commit together with the claim."""
-        progress, kind = self.progress, self.terms.kind
+        progress, kind = self.progress, self.settings.kind
         if not self.is_new or kind is None or "kind" in progress.work:
             return None
         self._withdrawn = progress
@@ -307,7 +307,7 @@ class Holder(Tenure):
 
     def _checkpoint(self, progress: Progress | None) -> Call:
         text = progress.to_store() if progress else None
-        return calls.checkpoint(self.key, self.scope, text, self.terms.lease, self.claim.token)
+        return calls.checkpoint(self.key, self.scope, text, self.settings.lease, self.claim.token)
 
     async def _record(self, call: Call) -> None:
         # A request that needs no key and has none has no token, and stores nothing.

@@ -13,19 +13,21 @@ from .._sql.calls import Call, Claim
 from .._sql.errors import TransactionError
 from .progress import step_key
 from .renewal import Renewal
-from .terms import Terms, require_name
+from .settings import LeaseSettings, require_name
 
 T = TypeVar("T")
 
 
-class Tenure:
-    """One attempt's time with a lease."""
+class BaseLease:
+    """One attempt's hold on a leased key."""
 
-    def __init__(self, db: Server, terms: Terms, scope: str, key: str, claim: Claim) -> None:
-        self.db, self.terms, self.scope, self.key, self.claim = db, terms, scope, key, claim
+    def __init__(
+        self, db: Server, settings: LeaseSettings, scope: str, key: str, claim: Claim
+    ) -> None:
+        self.db, self.settings, self.scope, self.key, self.claim = db, settings, scope, key, claim
         self.is_finished = claim.outcome != "new"
         self.is_spent = self.has_given_key = False
-        self._renewal = Renewal(terms, self._renew)
+        self._renewal = Renewal(settings, self._renew)
         self._loop = asyncio.get_running_loop() if db.is_async else None
 
     def start(self) -> None:
@@ -39,7 +41,7 @@ class Tenure:
             return None
         if not self.has_given_key:
             # The provider may remember the key for longer than our ttl.
-            ttl = self.terms.provider_ttl
+            ttl = self.settings.provider_ttl
             await self._change(calls.extend(self.key, self.scope, ttl, self.claim.token))
             self.has_given_key = True
         return step_key(self.scope, self.key, name)
@@ -69,12 +71,12 @@ class Tenure:
         await self.db.fetch_apart(calls.impatient(call, "30s"))
 
     async def _renew(self) -> None:
-        lease, token = self.terms.lease, self.claim.token
+        lease, token = self.settings.lease, self.claim.token
         await self.db.renew(calls.checkpoint(self.key, self.scope, None, lease, token))
 
 
-# In place of a tenure it may have the reason why there can be none.
-_current: ContextVar[Tenure | str | None] = ContextVar("idempotency_pg tenure", default=None)
+# In place of a lease it may have the reason why there can be none.
+_current: ContextVar[BaseLease | str | None] = ContextVar("idempotency_pg base lease", default=None)
 
 NO_LEASE = (
     "This needs a lease, and the guard here has one transaction instead. Give @idempotent the"
@@ -83,26 +85,26 @@ NO_LEASE = (
 
 
 @contextmanager
-def offering(tenure: Tenure | str | None) -> Iterator[None]:
+def offering(lease: BaseLease | str | None) -> Iterator[None]:
     """Goes around the application's code."""
     outer = _current.get()
-    _current.set(tenure)
+    _current.set(lease)
     try:
         yield
     finally:
         _current.set(outer)
 
 
-def current_tenure() -> Tenure | None:
-    tenure = _current.get()
-    if isinstance(tenure, str):
-        raise TransactionError(tenure)
-    return tenure
+def current_base_lease() -> BaseLease | None:
+    lease = _current.get()
+    if isinstance(lease, str):
+        raise TransactionError(lease)
+    return lease
 
 
-def _now(action: Callable[[Tenure], Coroutine[Any, Any, T]]) -> T | None:
-    tenure = current_tenure()
-    return tenure.wait_for(action(tenure)) if tenure else None
+def _now(action: Callable[[BaseLease], Coroutine[Any, Any, T]]) -> T | None:
+    lease = current_base_lease()
+    return lease.wait_for(action(lease)) if lease else None
 
 
 def provider_key(name: str) -> str | None:
@@ -113,9 +115,9 @@ def provider_key(name: str) -> str | None:
 
         stripe.v1.charges.create(charge, {"idempotency_key": provider_key("charge")})
     """
-    return _now(lambda tenure: tenure.provider_key(name))
+    return _now(lambda lease: lease.provider_key(name))
 
 
 def spend() -> None:
     """Spend the key now, before an outside action that must not be repeated, such as an email."""
-    _now(lambda tenure: tenure.spend())
+    _now(lambda lease: lease.spend())

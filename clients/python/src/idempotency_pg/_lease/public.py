@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from .._coroutines import run_now
 from .._sql.errors import TransactionError
-from .holder import Holder
+from .base import offering
 from .progress import as_stored, from_json
-from .tenure import offering
+from .with_steps import LeaseWithSteps
 
 T = TypeVar("T")
 
@@ -17,15 +17,15 @@ T = TypeVar("T")
 class LeaseState:
     """What the synchronous and the asynchronous lease share."""
 
-    def __init__(self, holder: Holder) -> None:
-        self._holder = holder
-        self.is_new: bool = holder.is_new
+    def __init__(self, held: LeaseWithSteps) -> None:
+        self._held = held
+        self.is_new: bool = held.is_new
         """Whether the work is still to be done, or to be completed."""
-        self.attempt: int = holder.claim.attempt
+        self.attempt: int = held.claim.attempt
         """1 at first, and one more after each takeover."""
-        self.key: str = holder.key
-        self.scope: str = holder.scope
-        self.request: Any = holder.request
+        self.key: str = held.key
+        self.scope: str = held.scope
+        self.request: Any = held.request
         """A job's `request`, or a route's request. `complete_abandoned` has it too."""
         self._checkpoint: tuple[str | None, Any] = None, None
 
@@ -33,28 +33,28 @@ class LeaseState:
     def checkpoint(self) -> Any:
         """The progress that was last given to `save`, or None."""
         # The same object each time, so that the application can change it and then save it.
-        text = self._holder.progress.checkpoint
+        text = self._held.progress.checkpoint
         if text is not self._checkpoint[0]:
             self._checkpoint = text, from_json(text)
         return self._checkpoint[1]
 
     @checkpoint.setter
     def checkpoint(self, value: object) -> None:
-        self._checkpoint = self._holder.progress.checkpoint, value
+        self._checkpoint = self._held.progress.checkpoint, value
 
     @property
     def result(self) -> Any:
         """The JSON value that the finish stores, or that an earlier attempt stored."""
-        return self._holder.result
+        return self._held.result
 
     @result.setter
     def result(self, value: object) -> None:
-        self._holder.require_not_finished()
-        self._holder.result = as_stored(value)
+        self._held.require_not_finished()
+        self._held.result = as_stored(value)
 
     def _return(self, value: object) -> None:
         """A decorated function may have finished the key itself."""
-        if not self._holder.is_finished:
+        if not self._held.is_finished:
             self.result = value
 
 
@@ -76,18 +76,18 @@ class Lease(LeaseState):
 
             charge = lease.step("charge", lambda key: provider.charge(card, idempotency_key=key))
         """
-        return run_now(self._holder.step(name, call, writes, to_json))
+        return run_now(self._held.step(name, call, writes, to_json))
 
     def save(self, progress: object = None) -> None:
         """Renew the lease, and store a JSON value as the checkpoint unless it is None."""
-        run_now(self._holder.save(progress))
+        run_now(self._held.save(progress))
 
     def finish(self, result: T | None = None) -> T | None:
         """Store the result or a route's response, and return it.
 
         Call it in the transaction that makes the final writes.
         """
-        run_now(self._holder.finish(result))
+        run_now(self._held.finish(result))
         return result
 
 
@@ -103,15 +103,15 @@ class AsyncLease(LeaseState):
         to_json: Callable[[Any], object] | None = None,
     ) -> Any:
         """Like `Lease.step`. The functions may be async."""
-        return await self._holder.step(name, call, writes, to_json)
+        return await self._held.step(name, call, writes, to_json)
 
     async def save(self, progress: object = None) -> None:
         """Like `Lease.save`."""
-        await self._holder.save(progress)
+        await self._held.save(progress)
 
     async def finish(self, result: T | None = None) -> T | None:
         """Like `Lease.finish`."""
-        await self._holder.finish(result)
+        await self._held.finish(result)
         return result
 
 
@@ -119,14 +119,14 @@ _current: ContextVar[LeaseState | None] = ContextVar("idempotency_pg lease", def
 
 
 @contextmanager
-def lend(holder: Holder) -> Iterator[Any]:
+def lend(held: LeaseWithSteps) -> Iterator[Any]:
     """Goes around the application's code, and gives it its lease."""
-    lease = (AsyncLease if holder.db.is_async else Lease)(holder)
+    lease = (AsyncLease if held.db.is_async else Lease)(held)
     # A token could not be used if the block ended in another task, as a test's fixture may.
     outer = _current.get()
     _current.set(lease)
     try:
-        with holder.watch.watching(), offering(holder):
+        with held.watch.watching(), offering(held):
             yield lease
     finally:
         _current.set(outer)

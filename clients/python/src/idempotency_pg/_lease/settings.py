@@ -27,7 +27,7 @@ def require_name(name: str) -> None:
 
 
 @dataclass(frozen=True)
-class Terms:
+class LeaseSettings:
     lease: timedelta
     kind: str | None = None
     renew_for: timedelta | None = None
