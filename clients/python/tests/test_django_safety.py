@@ -3,14 +3,13 @@
 from contextlib import suppress
 from datetime import timedelta
 from importlib import import_module
-from unittest.mock import patch
 
 import pytest
 from django.contrib.auth import login
 from django.contrib.auth.decorators import permission_required
 from django.contrib.auth.models import AnonymousUser, User
 from django.core import checks
-from django.db import Error, close_old_connections, connection, connections, transaction
+from django.db import close_old_connections, connection, connections, transaction
 from django.http import HttpResponse
 from django.test import Client
 from django.urls import include, path
@@ -93,32 +92,6 @@ def test_the_pipeline_is_not_needed(serve, order, rows, monkeypatch):
     monkeypatch.delattr(pipeline, "fetch")
     post = serve(guard()(order))
     assert (post().status_code, is_replay(post()), rows()) == (201, True, 1)
-
-
-@pytest.mark.edition
-@pytest.mark.parametrize("has_key", [True, False])
-@pytest.mark.parametrize("isolation", [None, "serializable"])
-def test_a_connection_to_a_standby_is_dropped(serve, standby, order, rows, has_key, isolation):
-    view = guard(required=False, isolation=isolation)(order)
-    post = serve(transaction.non_atomic_requests(view) if isolation else view)
-    connection.close()
-    with patch.dict(connection.settings_dict, HOST=standby):
-        assert execute("SELECT pg_is_in_recovery()")
-    assert refusal(post(has_key=has_key)) == (503, "unavailable")
-    assert (post(has_key=has_key).status_code, rows()) == (201, 1)
-
-
-@pytest.mark.parametrize("is_caught", [True, False])
-def test_a_lost_connection_is_a_503(serve, order, other, state, is_caught):
-    @guard()
-    def view(request):
-        pid = execute("SELECT pg_backend_pid()")
-        other.execute("SELECT pg_terminate_backend(%s, 180000)", [pid])
-        with suppress(*[Error] * is_caught):
-            order()
-        return HttpResponse(status=400)
-
-    assert (refusal(serve(view)()), state()) == ((503, "unavailable"), "absent")
 
 
 def test_the_isolation_level(serve, caplog):

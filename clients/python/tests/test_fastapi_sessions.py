@@ -1,82 +1,28 @@
 """What a view can do with SQLAlchemy, on each driver. Flask shares the code under test."""
 
-import os
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 
 import pytest
-from fastapi import Depends, FastAPI, HTTPException
+from fastapi import HTTPException
 from fastapi.responses import JSONResponse, StreamingResponse
-from fastapi.testclient import TestClient
 from services.sqlalchemy_routes import Base, Taken, Work
-from sqlalchemy import Update, create_engine, event, text
+from sqlalchemy import Update, event, text
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 from sqlalchemy.util import greenlet_spawn
+from stacks import Stack
 from support import is_replay, refusal
 from workers import HOUR
 
 from idempotency_pg import current_lease
 from idempotency_pg._db import pipeline
-from idempotency_pg.fastapi import IdempotentRoute, idempotent
 
 every_driver = pytest.mark.parametrize(
     "stack", ["psycopg", "psycopg2", "psycopg_async", "asyncpg"], indirect=True
 )
-
-
-class Stack:
-    """Serves a function of a plain Session, behind a dependency that has already queried."""
-
-    def __init__(self, driver, key, cleanup):
-        self.driver, self.is_async, self.cleanup = driver, "async" in driver, cleanup
-        self.app = FastAPI()
-        self.app.router.route_class = IdempotentRoute
-        self.client = cleanup.enter_context(TestClient(self.app, headers={"Idempotency-Key": key}))
-
-    def run(self, function):
-        return self.client.portal.call(greenlet_spawn, function)
-
-    def engine(self, **options):
-        create = create_async_engine if self.is_async else create_engine
-        engine = create(f"postgresql+{self.driver}://", **options)
-        engine = engine.sync_engine if self.is_async else engine
-
-        @self.cleanup.callback
-        def dispose():
-            in_use = engine.pool.checkedout()
-            self.run(engine.dispose)
-            assert in_use == 0
-
-        return engine
-
-    def serve(self, handler, session=None, authenticate=None, **options):
-        engine = self.engine()
-        make = session or (lambda: Session(engine))
-        authenticate = authenticate or (lambda session: session.get(Taken, 1))
-
-        def get_session():
-            with make() as session:
-                authenticate(session)
-                yield session
-
-        async def get_async_session():
-            async with AsyncSession(sync_session_class=lambda **_: make()) as session:
-                await session.run_sync(authenticate)
-                yield session
-
-        def view(session=Depends(get_session)):  # noqa: B008
-            return handler(session)
-
-        async def async_view(session=Depends(get_async_session)):  # noqa: B008
-            return await session.run_sync(handler)
-
-        guard = idempotent(scope=lambda request: "s", **options)
-        self.app.post("/")(guard(async_view if self.is_async else view))
-        return lambda **kwargs: self.client.post("/", **kwargs)
 
 
 @pytest.fixture
@@ -173,34 +119,6 @@ def test_an_autocommit_engine_is_refused(stack, pay, key, rows, caplog):
     engine = engine.execution_options(isolation_level="READ COMMITTED")
     assert (post().status_code, rows()) == (200, 1)
     assert (post(headers={"Idempotency-Key": key}).status_code, rows()) == (200, 2)
-
-
-@pytest.mark.edition
-@every_driver
-@pytest.mark.parametrize(
-    ("has_key", "isolation"), [(True, None), (False, None), (True, "serializable")]
-)
-def test_a_connection_to_a_standby_is_dropped(stack, standby, pay, rows, has_key, isolation):
-    engine = stack.engine()
-    hosts = [os.environ["PGHOST"], standby]
-    event.listen(engine, "do_connect", lambda *given: given[-1].update(host=hosts.pop()))
-    post = stack.serve(pay, lambda: Session(engine), required=False, isolation=isolation)
-    if not has_key:
-        del stack.client.headers["Idempotency-Key"]
-    assert (refusal(post()), post().status_code, rows()) == ((503, "unavailable"), 200, 1)
-
-
-@every_driver
-@pytest.mark.parametrize("caught", [True, False])
-def test_a_lost_connection_is_a_503(stack, pay, state, other, caught):
-    def view(session):
-        pid = session.scalar(text("SELECT pg_backend_pid()"))
-        other.execute("SELECT pg_terminate_backend(%s, 180000)", [pid])
-        with suppress(*[DBAPIError] * caught):
-            pay(session)
-        return JSONResponse("declined", 400)
-
-    assert (refusal(stack.serve(view)()), state()) == ((503, "unavailable"), "absent")
 
 
 def test_the_views_own_network_error_is_not_the_databases(stack):

@@ -232,7 +232,7 @@ def test_leased_inside_a_guarded_view_points_to_the_leased_route(shop, other, ke
                 pass
         return shop.respond({}, 201)
 
-    idempotency_pg._lease.nesting._warned.clear()
+    idempotency_pg._log.warn_once.cache_clear()
     assert shop.route(view, lease=None)().status_code == 201
     assert caplog.text.count("option lease") == 1
 
@@ -246,7 +246,7 @@ def test_a_write_outside_the_steps_and_the_finish_strays(shop, rows, caplog, blo
             shop.write()
         return shop.respond({}, 201)
 
-    idempotency_pg._db.watch._warn_once.cache_clear()
+    idempotency_pg._log.warn_once.cache_clear()
     status = shop.route(view, other_connections=policy)().status_code
     assert (status, rows()) == ((500, 0) if policy == "refuse" else (201, 1))
     assert ("wrote outside a step" in caplog.text) == (policy != "allow")

@@ -80,7 +80,7 @@ def test_a_write_on_another_connection(shop, key, rows, caplog, policy, status, 
             shop.elsewhere(f"SELECT write_mark('{key}')")
         return shop.respond({}, 503)
 
-    idempotency_pg._db.watch._warn_once.cache_clear()
+    idempotency_pg._log.warn_once.cache_clear()
     post = shop.guard(view, **policy)
     assert (post().status_code, post().status_code, rows()) == (status, status, kept)
     assert sum("middleware" in text and "apart()" in text for text in caplog.messages) == messages

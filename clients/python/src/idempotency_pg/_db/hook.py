@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
+from .._context import holding
 from .._sql.statements import command, ends_transaction
 from .link import Link
 
@@ -57,13 +58,8 @@ watchers = _watchers.get
 
 @contextmanager
 def watched(**changes: Any) -> Iterator[None]:
-    # A token could not be used if the block ended in another task, as a test's fixture may.
-    outer = watchers()
-    _watchers.set(outer._replace(**changes))
-    try:
+    with holding(_watchers, watchers()._replace(**changes)):
         yield
-    finally:
-        _watchers.set(outer)
 
 
 def apart() -> AbstractContextManager[None]:

@@ -1,11 +1,10 @@
 """What the application does to a guard's transaction, and beside it."""
 
-import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache
 from typing import Literal, NoReturn, get_args
 
+from .._log import warn_once
 from .._sql.errors import TransactionError, is_transient
 from .._sql.statements import command, ends_transaction, releases_advisory_lock
 from . import hook
@@ -14,7 +13,6 @@ from .link import Link
 
 OtherConnections = Literal["refuse", "warn", "allow"]
 
-logger = logging.getLogger("idempotency_pg")
 
 _ELSEWHERE = "on another connection, session or bind"
 _OUTSIDE = "outside a step and outside the finish"
@@ -148,7 +146,7 @@ class Watch:
         )
         if self.policy == "refuse":
             self._refuse(message)
-        _warn_once(message)
+        warn_once(message)
 
     def _refuse_end(self) -> NoReturn:
         self._has_ended = True
@@ -158,8 +156,3 @@ class Watch:
         error = TransactionError(message)
         self._refusal = self._refusal or error
         raise error
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logger.warning("%s", message)

@@ -1,6 +1,5 @@
 """The runner of a route that calls an outside service, and its lease."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,6 +11,7 @@ from .._lease.claim import claim_in_transaction
 from .._lease.public import lend
 from .._lease.settings import LeaseSettings
 from .._lease.with_steps import LeaseWithSteps
+from .._log import logger
 from .._sql.calls import Call, Claim
 from .._sql.errors import IdempotencyError, InvalidInput, LeaseLost, TransactionError, is_violation
 from .answer import Answer
@@ -20,8 +20,6 @@ from .kept_request import KeptRequest, to_checkpoint
 from .options import Options
 from .problem import refusal
 from .runner import RouteRunner, TryAgain, not_committed
-
-logger = logging.getLogger("idempotency_pg")
 
 ToAnswer = Callable[[Any], Awaitable[Answer]]
 

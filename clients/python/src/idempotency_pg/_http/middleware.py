@@ -3,7 +3,6 @@
 The response goes to the client as the application writes it. Only its end waits for `end`.
 """
 
-import logging
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -12,6 +11,7 @@ from .._coroutines import run_now
 from .._db.database import Server
 from .._lease.claim import claim_apart
 from .._lease.spender import Nobody, Spender
+from .._log import logger
 from .._sql.calls import Begin
 from .._sql.errors import is_transient
 from .answer import MAX_STREAM, Answer
@@ -19,8 +19,6 @@ from .key import Ask, as_text, names_nobody, read_key
 from .options import Options
 from .request import StoredRequest
 from .runner import Keyed, Runner
-
-logger = logging.getLogger("idempotency_pg")
 
 
 class Passage(Runner):

@@ -1,7 +1,6 @@
 """The options of the middleware and of a guarded view. docs/http.md explains them."""
 
 import inspect
-import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, get_args
 from .._db.link import Isolation
 from .._db.watch import OtherConnections
 from .._lease.settings import DEFAULT_PROVIDER_TTL, LeaseSettings
+from .._log import logger
 from .._sql.calls import require_durations
 from .answer import Answer
 from .problem import Problem, as_problem, problem_answer
@@ -19,8 +19,6 @@ from .problem import Problem, as_problem, problem_answer
 Outcome = Literal["new", "replay", "in_progress", "reused", "interrupted", "rolled_back"]
 
 SAFE_METHODS = "GET", "HEAD", "OPTIONS"
-
-logger = logging.getLogger("idempotency_pg")
 
 
 class OutcomeDetails(NamedTuple):

@@ -1,10 +1,10 @@
 """Refusals."""
 
 import json
-import logging
 from collections.abc import Mapping
 from http.client import responses
 
+from .._log import logger
 from .._sql.errors import (
     IdempotencyError,
     TransactionError,
@@ -14,8 +14,6 @@ from .._sql.errors import (
     sqlstate,
 )
 from .answer import Answer
-
-logger = logging.getLogger("idempotency_pg")
 
 _STATUSES = {
     "key-missing": 400,

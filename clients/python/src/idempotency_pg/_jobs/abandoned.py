@@ -1,7 +1,6 @@
 """The job that finishes the keys whose clients never came back."""
 
 import json
-import logging
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NamedTuple, TypedDict
@@ -15,11 +14,10 @@ from .._lease.progress import MARK, Progress, from_json
 from .._lease.public import lend
 from .._lease.settings import DEFAULT_PROVIDER_TTL, LeaseSettings
 from .._lease.with_steps import LeaseWithSteps
+from .._log import logger
 from .._sql import calls
 from .._sql.calls import Claim
 from .._sql.errors import IdempotencyError, sqlstate
-
-logger = logging.getLogger("idempotency_pg")
 
 
 class CompletionOptions(TypedDict, total=False):

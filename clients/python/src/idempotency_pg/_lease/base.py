@@ -1,11 +1,12 @@
 """What an attempt can do with any lease, and the way to that from deep inside the application."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from .._context import holding
 from .._coroutines import run_now
 from .._db.database import Server
 from .._sql import calls
@@ -84,15 +85,9 @@ NO_LEASE = (
 )
 
 
-@contextmanager
-def offering(lease: BaseLease | str | None) -> Iterator[None]:
+def offering(lease: BaseLease | str | None) -> AbstractContextManager[None]:
     """Goes around the application's code."""
-    outer = _current.get()
-    _current.set(lease)
-    try:
-        yield
-    finally:
-        _current.set(outer)
+    return holding(_current, lease)
 
 
 def current_base_lease() -> BaseLease | None:

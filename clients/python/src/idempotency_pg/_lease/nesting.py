@@ -1,26 +1,19 @@
 """`leased` on a second connection inside a guarded view, which works until the pool is full."""
 
-import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
+from .._context import holding
+from .._log import warn_once
 from .._sql.errors import InProgress
 
-logger = logging.getLogger("idempotency_pg")
-
 _view: ContextVar[str | None] = ContextVar("idempotency_pg view", default=None)
-_warned: set[str] = set()
 
 
-@contextmanager
-def in_guarded_view(name: str) -> Iterator[None]:
+def in_guarded_view(name: str) -> AbstractContextManager[None]:
     """Goes around a view that runs in its key's transaction."""
-    token = _view.set(name)
-    try:
-        yield
-    finally:
-        _view.reset(token)
+    return holding(_view, name)
 
 
 @contextmanager
@@ -37,6 +30,4 @@ def pointing_to_the_leased_route() -> Iterator[None]:
         yield
     except InProgress as error:
         raise InProgress(f"{error} {advice}") from None
-    if view not in _warned:
-        _warned.add(view)
-        logger.warning("%s", advice)
+    warn_once(advice)

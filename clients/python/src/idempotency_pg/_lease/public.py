@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from .._context import holding
 from .._coroutines import run_now
 from .._sql.errors import TransactionError
 from .base import offering
@@ -122,14 +123,8 @@ _current: ContextVar[LeaseState | None] = ContextVar("idempotency_pg lease", def
 def lend(held: LeaseWithSteps) -> Iterator[Any]:
     """Goes around the application's code, and gives it its lease."""
     lease = (AsyncLease if held.db.is_async else Lease)(held)
-    # A token could not be used if the block ended in another task, as a test's fixture may.
-    outer = _current.get()
-    _current.set(lease)
-    try:
-        with held.watch.watching(), offering(held):
-            yield lease
-    finally:
-        _current.set(outer)
+    with holding(_current, lease), held.watch.watching(), offering(held):
+        yield lease
 
 
 def current_lease() -> Any:

@@ -1,7 +1,6 @@
 """Renews a lease in the background, so that a slow provider causes no takeover."""
 
 import asyncio
-import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable
@@ -9,10 +8,9 @@ from contextlib import suppress
 from contextvars import Context
 
 from .._coroutines import run_now
+from .._log import logger
 from .._sql.errors import LeaseLost, sqlstate
 from .settings import DEFAULT_RENEW_FOR, LeaseSettings
-
-logger = logging.getLogger("idempotency_pg")
 
 
 class Renewal:

@@ -1,6 +1,5 @@
 """The middleware's lease, which the first of the application's commits that writes also spends."""
 
-import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import NoReturn
 from .._db import hook
 from .._db.database import Server
 from .._db.link import Link
+from .._log import logger
 from .._sql import calls
 from .._sql.calls import Begin, Call, Claim
 from .._sql.errors import IdempotencyError, LeaseLost, TransactionError
@@ -18,8 +18,6 @@ from .base import BaseLease, offering
 from .claim import claim_apart, pause
 from .progress import step_key
 from .settings import LeaseSettings
-
-logger = logging.getLogger("idempotency_pg")
 
 
 class Spender(BaseLease):

@@ -1,7 +1,6 @@
 """The lease of a job or a route, from its claim through its steps to the finish or the release."""
 
 import json
-import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any
 
 from .._db.database import Database
 from .._db.watch import Watch
+from .._log import logger
 from .._sql import calls
 from .._sql.calls import Call, Claim
 from .._sql.errors import (
@@ -23,8 +23,6 @@ from .._sql.errors import (
 from .base import BaseLease
 from .progress import Progress, as_stored, from_json, step_key, to_json
 from .settings import LeaseSettings, require_name
-
-logger = logging.getLogger("idempotency_pg")
 
 # Each step stores all the earlier ones again, so their cost grows with the square of their number.
 MAX_STEPS = 100

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable
 from io import BytesIO
 from typing import Any
-from urllib.parse import quote
 
 from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
@@ -15,6 +14,7 @@ from .._http.multipart import Part
 from .._http.options import Options
 from .._http.problem import Problem, refusal
 from .._http.request import StoredRequest, Target, is_json, read_parsed_request, read_request
+from .._http.wsgi import read_stream, sent_path
 from .._sql.errors import IdempotencyError
 
 
@@ -75,23 +75,15 @@ def _read_body(request: HttpRequest, coding: str, max_body: int, for_view: bool)
         # Django takes a chunked body for empty here, so all of them would count as the same.
         if not meta.get("wsgi.input_terminated"):
             raise Problem(411, "Send the body with a Content-Length header.")
-        body = _read_stream(meta["wsgi.input"], coding, max_body)
+        body = read_stream(meta["wsgi.input"], coding, max_body)
         meta["wsgi.input"] = BytesIO(body)
         return body
     if request._read_started or (length and for_view):
         return bytes(request.body)
     # For the middleware, `request.body` would refuse an upload that Django's own parser accepts.
-    body = _read_stream(request, coding, max_body)
+    body = read_stream(request, coding, max_body)
     request._stream, request._read_started = BytesIO(body), False
     return body
-
-
-def _read_stream(stream: Any, coding: str, max_body: int) -> bytes:
-    body = bytearray()
-    while chunk := stream.read(65536):
-        body += chunk
-        check_sent_size(len(body), coding, max_body)
-    return bytes(body)
 
 
 def _read_parsed(outer: Any) -> StoredRequest:
@@ -130,12 +122,8 @@ def _parts(request: HttpRequest) -> list[Part]:
 
 
 def _target(request: HttpRequest) -> Target:
-    if scope := getattr(request, "scope", None):
-        path = (scope.get("raw_path") or b"").partition(b"?")[0]
-    else:
-        # WSGI has only the decoded path, but servers add the target under these names.
-        target = request.META.get("RAW_URI") or request.META.get("REQUEST_URI") or ""
-        path = target.partition("?")[0].encode("latin-1")
-    path = path or quote(request.path, safe="/!$&'()*+,;=:@").encode()
+    scope = getattr(request, "scope", None) or {}
+    raw_path = (scope.get("raw_path") or b"").partition(b"?")[0]
+    path = raw_path or sent_path(request.META, request.path)
     query = request.META.get("QUERY_STRING", "").encode("utf-8" if scope else "latin-1")
     return Target(request.method, path, query)

@@ -15,6 +15,7 @@ import anyio
 from fastapi import Request, Response
 from sqlalchemy.orm import Session
 
+from .._context import holding
 from .._coroutines import run_now
 from .._db.sqlalchemy.database import SessionDatabase
 from .._db.sqlalchemy.sessions import request_isolation
@@ -109,20 +110,16 @@ class Exchange:
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        token, level = _exchange.set(self), request_isolation.set(self._settings.options.isolation)
-        try:
-            with self.runner.watch.watching():
-                yield
-        finally:
-            request_isolation.reset(level)
-            _exchange.reset(token)
+        level = holding(request_isolation, self._settings.options.isolation)
+        with holding(_exchange, self), level, self.runner.watch.watching():
+            yield
 
 
-_exchange: ContextVar[Exchange] = ContextVar("idempotency_pg")
+_exchange: ContextVar[Exchange | None] = ContextVar("idempotency_pg", default=None)
 
 
 def current_exchange() -> Exchange:
-    if exchange := _exchange.get(None):
+    if exchange := _exchange.get():
         return exchange
     raise TypeError(
         "@idempotent needs its route class. Write APIRouter(route_class=IdempotentRoute),"

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import lru_cache
 from io import BytesIO
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import flask
 from flask import Request
@@ -13,6 +13,7 @@ from .._http.body import check_sent_size, decompress
 from .._http.multipart import Part
 from .._http.options import Options
 from .._http.request import StoredRequest, Target, read_parsed_request, read_request
+from .._http.wsgi import read_stream, sent_path
 from .._sql.errors import IdempotencyError
 
 
@@ -35,12 +36,9 @@ def read_stored(request: Request, options: Options, for_view: bool = True) -> St
         return None  # Nothing will be compared, so the guard's limit does not apply.
 
     check_sent_size(length or 0, coding, max_body)
-    sent = bytearray()
-    while chunk := request.stream.read(65536):
-        sent += chunk
-        check_sent_size(len(sent), coding, max_body)
+    sent = read_stream(request.stream, coding, max_body)
     # An earlier hook may have emptied the stream. Flask then has the bytes, or the parsed form.
-    body = bytes(sent) or request.get_data()
+    body = sent or request.get_data()
     if not body and (request.form or request.files):
         return _read_parsed(request)
     if length is not None and len(body) != length:
@@ -52,7 +50,7 @@ def read_stored(request: Request, options: Options, for_view: bool = True) -> St
     body = decompress(body, coding, max_body)
     stored, body = read_request(_target(request), request.content_type or "", body)
     if sent:
-        body = body if for_view else bytes(sent)
+        body = body if for_view else sent
         request.stream, request.content_length = BytesIO(body), len(body)
     return stored
 
@@ -72,8 +70,5 @@ def _read_parsed(request: Request) -> StoredRequest:
 
 
 def _target(request: Request) -> Target:
-    # WSGI has only the decoded path, but servers add the target under these names.
-    target = request.environ.get("RAW_URI") or request.environ.get("REQUEST_URI") or ""
-    path = target.partition("?")[0].encode("latin-1")
-    path = path or quote(request.root_path + request.path, safe="/!$&'()*+,;=:@").encode()
+    path = sent_path(request.environ, request.root_path + request.path)
     return Target(request.method, path, request.query_string)

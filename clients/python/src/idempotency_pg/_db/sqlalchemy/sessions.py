@@ -1,10 +1,8 @@
 """The kinds of session, and the connections that one holds."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import sqlalchemy
@@ -12,6 +10,7 @@ from sqlalchemy import Connection, Engine, event, table, update
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
+from ..._log import warn_once
 from ..._sql.errors import TransactionError, Unavailable, is_standby
 from ..link import Isolation
 from .link import is_postgres, link_of, require_postgres
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     # This module needs greenlet, which a synchronous application may lack.
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 
-logger = logging.getLogger("idempotency_pg")
 
 AnySession: TypeAlias = "Session | scoped_session[Any] | AsyncSession | async_scoped_session[Any]"
 
@@ -151,17 +149,13 @@ def flush_before_commit(session: Session) -> None:
     """Flush where the application would have committed. Its hooks run only at the real commit."""
     for hook in session.dispatch.before_commit:
         if session.new or session.deleted or session.dirty:
-            _warn_of_hook(getattr(hook, "__qualname__", type(hook).__qualname__))
+            name = getattr(hook, "__qualname__", type(hook).__qualname__)
+            warn_once(
+                f"The before_commit hook {name} runs after the guard has flushed the session. If it"
+                " reads session.new, dirty or deleted, it misses those rows. Read them in"
+                " before_flush."
+            )
     session.flush()
-
-
-@cache
-def _warn_of_hook(name: str) -> None:
-    logger.warning(
-        "The before_commit hook %s runs after the guard has flushed the session. If it reads"
-        " session.new, dirty or deleted, it misses those rows. Read them in before_flush.",
-        name,
-    )
 
 
 def _check_private_members() -> None:
