@@ -1,7 +1,7 @@
 // What is particular to Redis. The chaos test runs with it too.
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
-import { assertFirst, assertMismatch, assertReplay, type Reply, until } from "../../../clients/suite/src/http.ts";
+import { assertFirst, assertMismatch, assertReplay, json, type Reply, until } from "../../../clients/suite/src/http.ts";
 import { Shop } from "./support/shop.ts";
 
 describe("the cache", () => {
@@ -77,8 +77,11 @@ describe("the cache with a short time to live", () => {
   const shop = new Shop({ cached: true, ttl: "500ms" });
 
   it("forgets a key when PostgreSQL does", async () => {
-    const first = assertFirst(await shop.call({ key: "brief" }));
+    // A payment's own key has given out a step key, and so outlasts the ttl.
+    const payment = json(assertFirst(await shop.call({ key: "payment" })));
+    const receipt = { key: "brief", path: `/payments/${String(payment.id)}/receipts` };
+    const first = assertFirst(await shop.call(receipt));
     await shop.db.untilKeyIs("absent", "brief");
-    assert.notDeepEqual(assertFirst(await shop.call({ key: "brief" })).body, first.body);
+    assert.notDeepEqual(assertFirst(await shop.call(receipt)).body, first.body);
   });
 });
