@@ -106,6 +106,28 @@ def test_nobody_may_read_through_a_cursor(shop):
     assert shop.middleware(view, scope=lambda request: None)().status_code == 401
 
 
+@only_django
+@pytest.mark.edition
+def test_a_change_of_the_lease_waits_for_a_commit_that_counts_on_its_row(shop, rows, monkeypatch):
+    threads, make_spend = [], calls.spend
+
+    def change_meanwhile(*arguments, **options):
+        threads.append(threading.Thread(target=copy_context().run, args=(provider_key, "charge")))
+        threads[0].start()
+        threads[0].join(0.3)  # A change that does not wait has time to come first.
+        return make_spend(*arguments, **options)
+
+    def view():
+        with transaction.atomic():
+            connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            shop.write()
+        threads[0].join()
+        return shop.respond({}, 201)
+
+    monkeypatch.setattr(calls, "spend", change_meanwhile)
+    assert (shop.middleware(view)().status_code, rows()) == (201, 1)
+
+
 @pytest.fixture
 def timed_out(shop):
     """Posts to a view that answers 504, and gives the context in which its work may go on."""

@@ -19,6 +19,9 @@ from .claim import claim_apart, pause
 from .progress import step_key
 from .settings import LeaseSettings
 
+# The server cannot see a deadlock that passes through this process.
+_PATIENCE_SECONDS = 1.0
+
 
 class Spender(BaseLease):
     def __init__(self, db: Server, settings: LeaseSettings, begin: Begin, claim: Claim) -> None:
@@ -27,6 +30,7 @@ class Spender(BaseLease):
         self._lock = threading.Lock()
         self._commits = 0  # How many are under way.
         self._has_changed = False
+        self._is_counted_on = False  # Whether a commit under way needs the row to stay unchanged.
         self.may_be_spent = False
         """Whether a COMMIT with a spend was sent. Its answer may have been lost."""
         self._watches_until = 0.0
@@ -43,9 +47,8 @@ class Spender(BaseLease):
             yield
 
     def commit(self, link: Link, send: hook.Send) -> None:
-        with self._committing() as is_undisturbed:
-            is_here = not self.is_finished and self.db.has_keys_on(link)
-            if not (is_here and is_undisturbed):
+        with self._committing(link) as (is_here, is_undisturbed):
+            if not is_undisturbed:
                 state = link.fetch_unless_failed(calls.WRITTEN)
                 has_written, has_snapshot = state or (False, False)
                 # A transaction cannot write the lease's row if that has changed since its snapshot.
@@ -62,8 +65,8 @@ class Spender(BaseLease):
         # At another level, a renewal during a long statement would make the spend fail.
         if not link.facts().is_read_committed:
             return False
-        with self._committing() as is_undisturbed:
-            if self.is_finished or not (is_undisturbed and self.db.has_keys_on(link)):
+        with self._committing(link) as (_, is_undisturbed):
+            if not is_undisturbed:
                 return False
             row = link.run_with(statement, self._spend_call())
             self.is_spent |= bool(row and row[0])
@@ -136,28 +139,38 @@ class Spender(BaseLease):
         await self.release()
 
     @contextmanager
-    def _committing(self) -> Iterator[bool]:
-        """Yields whether nothing else can have changed the lease's row."""
+    def _committing(self, link: Link) -> Iterator[tuple[bool, bool]]:
+        """Yields whether the link reaches the lease, and whether its row is surely unchanged."""
+        has_keys = self.db.has_keys_on(link)
         with self._lock:
             self._commits += 1
             self._has_changed |= self._commits > 1
+            is_here = has_keys and not self.is_finished
+            is_undisturbed = is_here and not self._has_changed
+            self._is_counted_on |= is_undisturbed
         try:
-            yield not self._has_changed
+            yield is_here, is_undisturbed
         finally:
             with self._lock:
                 self._commits -= 1
+                self._is_counted_on &= not is_undisturbed
 
     def _spend_call(self) -> Call:
         return calls.spend(self.key, self.scope, self.claim.token)
 
     async def _change(self, call: Call) -> None:
-        self._has_changed = True
+        # A commit that counts on an unchanged row gets time to end. No later one counts on it.
+        with self._lock:
+            self._has_changed = True
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while self._is_counted_on and time.monotonic() < deadline:
+            await pause(self.db, 0.005)
         await super()._change(call)
 
     async def _renew(self) -> None:
-        # A commit that counts on an unchanged row gets one turn to end. No later one counts on it.
+        # A renewal lets that commit end by missing one turn.
         with self._lock:
-            is_due = self._has_changed or not self._commits
+            is_due = self._has_changed or not self._is_counted_on
             self._has_changed = True
         if is_due:
             await super()._renew()
