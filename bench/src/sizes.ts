@@ -3,7 +3,7 @@
 const standard = {
   server: { rounds: 100, requests: 500 },
   client: { rounds: 21, seconds: 0.25 },
-  http: { rounds: 30, seconds: 0.2, warmUpSeconds: 4, countedRequests: 21 },
+  http: { rounds: 30, seconds: 0.2, warmUpSeconds: 10, countedRequests: 21 },
   portable: {
     costs: { rounds: 30, requests: 300 },
     large: { rounds: 10, requests: 10, values: 100 },

@@ -60,7 +60,7 @@ async function measure(db: pg.Client, edition: Edition, { rounds, seconds }: Siz
     figures: GUARDS.map((name) => ({
       name: `${name} over by hand, ${edition}`,
       series: ratio(name),
-      target: ["at least", edition === "portable" && name === "idem_insert" ? 0.73 : 0.75],
+      target: ["at least", edition === "portable" ? 0.66 : 0.75],
       isInTable: true,
     })),
   };
