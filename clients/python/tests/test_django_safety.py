@@ -88,7 +88,7 @@ def test_a_view_may_change_its_role_and_its_path(serve, order, rows, setting):
 
 
 def test_the_pipeline_is_not_needed(serve, order, rows, monkeypatch):
-    monkeypatch.setattr(pipeline, "_is_supported", lambda: False)
+    monkeypatch.setattr("psycopg.capabilities.has_pipeline", lambda check=False: False)
     monkeypatch.delattr(pipeline, "fetch")
     post = serve(guard()(order))
     assert (post().status_code, is_replay(post()), rows()) == (201, True, 1)

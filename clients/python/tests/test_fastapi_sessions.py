@@ -61,7 +61,7 @@ def test_each_outcome_is_reported(stack, pay, rows, other, key):
 
 @pytest.mark.parametrize("stack", ["psycopg", "psycopg_async"], indirect=True)
 def test_psycopg_works_without_a_pipeline(stack, pay, rows, monkeypatch):
-    monkeypatch.setattr(pipeline, "_is_supported", lambda: False)
+    monkeypatch.setattr("psycopg.capabilities.has_pipeline", lambda check=False: False)
     monkeypatch.delattr(pipeline, "_exchange")
     post = stack.serve(pay)
     assert (post().status_code, is_replay(post()), rows()) == (200, True, 1)

@@ -214,8 +214,9 @@ def test_a_decorated_function_runs_once_for_each_key(worker, key, name, options)
     "wrong", [{"key": 5}, {"scope": None}, {"ttl": 60}, {"lease": 30}, {"lease": None}]
 )
 def test_an_argument_of_the_wrong_type_is_named(worker, wrong):
-    block = worker.module.leased(worker.db, **{"key": "k", "scope": "s", "lease": HOUR, **wrong})
-    with pytest.raises(TypeError, match=f"{next(iter(wrong))} must be"), worker.enter(block):
+    arguments = {"key": "k", "scope": "s", "lease": HOUR, **wrong}
+    named = pytest.raises(TypeError, match=f"{next(iter(wrong))} must be")
+    with named, worker.enter(worker.module.leased(worker.db, **arguments)):
         pytest.fail("the block ran")
 
 

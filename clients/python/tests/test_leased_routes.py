@@ -218,7 +218,7 @@ def test_a_duplicate_waits_without_a_connection(shop, other, engine, key, monkey
                 first.execute("SELECT idem_release(%s, 's', %s)", [key, token])
 
         clock = SimpleNamespace(sleep=pause, monotonic=time.monotonic)
-        monkeypatch.setattr("idempotency_pg._lease.claim.time", clock)
+        monkeypatch.setattr("idempotency_pg._db.database.time", clock)
         assert (post().status_code, held, outcomes) == (201, [(0, False)] * 2, ["new"])
 
 

@@ -8,23 +8,21 @@ from support import SUITE
 
 from idempotency_pg import Problem
 from idempotency_pg._http.body import decompress
-from idempotency_pg._http.key import read_key
-from idempotency_pg._http.options import Options
+from idempotency_pg._http.key import parse_key
 from idempotency_pg._http.request import Target, read_request
 
 pytestmark = [pytest.mark.edition, pytest.mark.oldest]
 
 VECTORS = json.loads((SUITE / "vectors.json").read_text())
-OPTIONS = Options()
 
 
 @pytest.mark.parametrize("vector", VECTORS["keys"], ids=lambda vector: vector["header"][:30])
 def test_a_key(vector):
     if vector["key"] is None:
         with pytest.raises(Problem, check=lambda problem: problem.type.endswith("key-invalid")):
-            read_key([vector["header"]], OPTIONS, None)
+            parse_key(vector["header"], "Idempotency-Key")
     else:
-        assert read_key([vector["header"]], OPTIONS, None) == vector["key"]
+        assert parse_key(vector["header"], "Idempotency-Key") == vector["key"]
 
 
 @pytest.mark.parametrize("vector", VECTORS["requests"], ids=lambda vector: vector["name"])
@@ -33,7 +31,7 @@ def test_a_request(vector, other, key):
     path, _, query = vector["target"].encode("latin-1").partition(b"?")
     body = decompress(b64decode(vector["body"]), headers.get("content-encoding", ""), 102_400)
     target = Target(vector["method"], path, query)
-    (_, request, request_body, released, _), _ = read_request(
+    (_, _, request, request_body, released), _ = read_request(
         target, headers.get("content-type", ""), body
     )
 

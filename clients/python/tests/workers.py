@@ -5,17 +5,16 @@ A test is a coroutine. With a synchronous worker it runs without an event loop.
 
 import asyncio
 import time
-from contextlib import asynccontextmanager
 from datetime import timedelta
 from functools import partial, wraps
-from inspect import isawaitable
 
 import psycopg
 import pytest
 from django.db import connection, transaction
+from either import Work, done, entered
 from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy.orm import Session
 
 import idempotency_pg
 import idempotency_pg.aio
@@ -28,30 +27,6 @@ SESSIONS = ["Session psycopg", "Session psycopg2", "AsyncSession psycopg", "Asyn
 ALL = ["psycopg", "aio", "django", *SESSIONS]
 # One of each implementation.
 FEW = ["aio", "django", "Session psycopg2", "AsyncSession asyncpg"]
-
-
-class Base(DeclarativeBase):
-    pass
-
-
-class Work(Base):
-    __tablename__ = "work"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    mark: Mapped[str]
-
-
-async def done(result):
-    return await result if isawaitable(result) else result
-
-
-@asynccontextmanager
-async def entered(block):
-    if hasattr(block, "__aenter__"):
-        async with block as value:
-            yield value
-    else:
-        with block as value:
-            yield value
 
 
 class Worker:

@@ -1,12 +1,13 @@
 """Idempotency keys that commit with the work they guard, on PostgreSQL."""
 
-from ._db.hook import apart
+from ._context import apart
+from ._db.psycopg import PsycopgDatabase
 from ._http.kept_request import KeptRequest
-from ._http.options import OutcomeDetails
 from ._http.problem import Problem
+from ._http.runner import OutcomeDetails
 from ._jobs.abandoned import Completion
+from ._jobs.api import Jobs
 from ._jobs.lookup import KeyState
-from ._jobs.psycopg import complete_abandoned, leased, lookup, once
 from ._jobs.run import Attempt
 from ._lease.base import provider_key, spend
 from ._lease.public import AsyncLease, Lease, current_lease
@@ -21,8 +22,9 @@ from ._sql.errors import (
 )
 from ._sql.install import install
 
-StoredRequest = KeptRequest
-"""The name that version 0.3.0 gave it."""
+_jobs = Jobs[object, KeyState, Completion](PsycopgDatabase, is_async=lambda db: False)
+once, leased, lookup = _jobs.once, _jobs.leased, _jobs.lookup
+complete_abandoned = _jobs.complete_abandoned
 
 __all__ = [
     "AsyncLease",
@@ -39,7 +41,6 @@ __all__ = [
     "LeaseLost",
     "OutcomeDetails",
     "Problem",
-    "StoredRequest",
     "TransactionError",
     "apart",
     "complete_abandoned",

@@ -1,17 +1,17 @@
 """Lets one body of code serve synchronous and asynchronous callers.
 
-Jobs and leases are written as coroutines. On a synchronous connection nothing in them ever
-suspends, so they run to their end with no event loop.
+Guards are written as coroutines. On a synchronous connection nothing in them ever suspends, so
+they run to their end with no event loop.
 """
 
 from collections.abc import Coroutine
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+Pending = Coroutine[Any, Any, T]
 
 
-def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_now(coroutine: Pending[T]) -> T:
     try:
         coroutine.send(None)
     except StopIteration as end:
@@ -19,25 +19,3 @@ def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise TypeError("An asynchronous connection was given to a synchronous function.")
-
-
-class AsSync(Generic[T]):
-    def __init__(self, manager: AbstractAsyncContextManager[T]) -> None:
-        self._manager = manager
-
-    def __enter__(self) -> T:
-        return run_now(self._manager.__aenter__())
-
-    def __exit__(self, *exception: Any) -> None:
-        run_now(self._manager.__aexit__(*exception))
-
-
-class AsAsync(Generic[T]):
-    def __init__(self, manager: AbstractContextManager[T]) -> None:
-        self._manager = manager
-
-    async def __aenter__(self) -> T:
-        return self._manager.__enter__()
-
-    async def __aexit__(self, *exception: Any) -> bool | None:
-        return self._manager.__exit__(*exception)

@@ -1,29 +1,18 @@
 """The steps of a script on SQLAlchemy, with a synchronous engine or an asynchronous one."""
 
 import os
-from contextlib import asynccontextmanager
-from inspect import isawaitable
 from io import StringIO
 from uuid import uuid4
 
+from either import Work, done, entered
 from sqlalchemy import Engine
 from sqlalchemy.ext.asyncio import AsyncSession
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy.orm import Session
 
 from .options import PATIENCE, POOL_SIZE
 from .script import Tasks, Threads
 
 COPY = "COPY work (mark) FROM STDIN"
-
-
-class Base(DeclarativeBase):
-    pass
-
-
-class Work(Base):
-    __tablename__ = "work"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    mark: Mapped[str]
 
 
 def engine_options(driver):
@@ -46,20 +35,6 @@ def engine_options(driver):
 
 def lacks(driver):
     return {"several-statements": "asyncpg prepares each string."} if driver == "asyncpg" else {}
-
-
-async def done(result):
-    return await result if isawaitable(result) else result
-
-
-@asynccontextmanager
-async def entered(block):
-    if hasattr(block, "__aenter__"):
-        async with block as value:
-            yield value
-    else:
-        with block as value:
-            yield value
 
 
 async def first_row(connection, text):

@@ -4,17 +4,16 @@ The methods are coroutines. On a synchronous connection none of them ever suspen
 """
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
-from .._coroutines import run_now
+from .._coroutines import Pending, T, run_now
 from .._sql import calls
 from .._sql.calls import Call, Row
 from .link import Link, known_facts
-
-T = TypeVar("T")
 
 Purpose = Literal["route", "job", "lease"]
 
@@ -31,9 +30,15 @@ class Server(ABC):
     async def fetch_apart(self, call: Call) -> Row:
         """Commit a call beside the application's transactions, and without waiting for its pool."""
 
+    async def pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds) if self.is_async else time.sleep(seconds)  # noqa: ASYNC251
+
     async def renew(self, call: Call) -> None:
         # Waiting for the owner's own transaction would only keep a connection busy.
         await self.fetch_apart(calls.impatient(call, "100ms"))
+
+    async def disconnect(self) -> None:
+        """Close the connection of the key's transaction, so that no pool hands it out again."""
 
     def has_keys_on(self, link: Link) -> bool:
         """Whether a link leads to the same database."""
@@ -44,11 +49,11 @@ class Server(ABC):
         """Call a synchronous function that uses a link."""
         return function(*args)
 
-    async def in_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
+    async def in_thread(self, coroutine: Pending[T]) -> T:
         """Let an event loop use a synchronous connection."""
         return await asyncio.to_thread(run_now, coroutine)
 
-    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
+    def on_loop(self, coroutine: Pending[T]) -> T:
         """Let synchronous code on the event loop use an asynchronous connection."""
         coroutine.close()
         raise TypeError(
@@ -89,9 +94,6 @@ class Database(Server):
     def afresh(self) -> "Database":
         """Return what can begin again after a rollback, without the application's code."""
         return self
-
-    async def disconnect(self) -> None:
-        """Close the connection, so that no pool hands it out again."""
 
     # Calls.
 
@@ -138,9 +140,6 @@ class Database(Server):
         """Set the point to which the application's rollback goes back."""
 
     async def flush(self) -> None: ...
-
-    def needs_flush(self) -> bool:
-        return False
 
     def owes_commit(self) -> bool:
         """Whether the application has committed, as far as it knows, what is still open."""

@@ -7,14 +7,13 @@ request, a response or a token. All of this is synchronous. An async engine runs
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, closing, suppress
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
+from .._options import Isolation
 from .._sql import calls
 from .._sql.calls import Call, Facts, Row
 from .._sql.errors import TransactionError, Unavailable, sqlstate, typed_errors
 from . import pipeline
-
-Isolation = Literal["read committed", "repeatable read", "serializable"]
 
 known_facts: dict[Hashable, Facts] = {}
 """For each place that a link has led to."""
@@ -27,13 +26,12 @@ class Link(ABC):
     source: Any
     """The library's own object, which tells whether two links are the same."""
     driver: Any
+    dbapi: Any
+    """The driver's connection, or SQLAlchemy's synchronous adapter of it."""
     place: Hashable
     """Is equal for all the connections of one engine or alias."""
     is_postgres: bool
     is_asyncpg = False
-
-    @abstractmethod
-    def is_autocommit(self) -> bool: ...
 
     @abstractmethod
     def is_held(self) -> bool:
@@ -42,9 +40,6 @@ class Link(ABC):
     @abstractmethod
     def library_errors(self) -> AbstractContextManager[object]:
         """Turns the driver's errors into those that the library's users catch."""
-
-    @abstractmethod
-    def cursor(self) -> Any: ...
 
     def fetch(self, call: Call, commit: bool = False) -> Row:
         """Run a call. COMMIT may be sent along if `commit` is true, but the caller commits too."""
@@ -83,7 +78,7 @@ class Link(ABC):
         return None
 
     def execute(self, sql: str) -> None:
-        with self.library_errors(), closing(self.cursor()) as cursor:
+        with self.library_errors(), closing(self.dbapi.cursor()) as cursor:
             cursor.execute(sql)
 
     def abort(self) -> None:
@@ -96,6 +91,9 @@ class Link(ABC):
         if (facts := known_facts.get(self.place)) is None:
             facts = known_facts[self.place] = Facts(*self._run(calls.FACTS))
         return facts
+
+    def is_autocommit(self) -> bool:
+        return bool(getattr(self.dbapi, "autocommit", False))
 
     def is_idle(self) -> bool:
         """Whether the server has no transaction open, whatever the library believes."""
@@ -145,10 +143,7 @@ class Link(ABC):
     def _run(self, call: Call, commit: bool = False) -> Row:
         with self.library_errors():
             if pipeline.serves(self.driver):
-                return self._run_in_pipeline(call, commit)
-            with closing(self.cursor()) as cursor:
-                cursor.execute(call.sql if self.is_asyncpg else call.percent_sql, call.values)
+                return pipeline.fetch(self.dbapi, call, commit)
+            with closing(self.dbapi.cursor()) as cursor:
+                cursor.execute(call.sql(has_numbers=self.is_asyncpg), call.values)
                 return tuple(cursor.fetchone())
-
-    def _run_in_pipeline(self, call: Call, commit: bool) -> Row:
-        return pipeline.fetch(self.driver, call, commit)

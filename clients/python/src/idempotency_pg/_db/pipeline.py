@@ -4,21 +4,14 @@ A guarded request then makes as many round trips as a plain transaction. psycopg
 would wait for BEGIN by itself, so this drives libpq's, and leaves the waiting to psycopg.
 """
 
-from __future__ import annotations
-
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._sql.calls import Call, Row
 from .prepared import prepared_on
-
-if TYPE_CHECKING:
-    import psycopg
-    from psycopg.abc import PQGen
 
 # libpq's numbers, for a transaction and for a result.
 _IDLE, _COMMAND_OK, _FATAL_ERROR = 0, 1, 7
@@ -26,45 +19,28 @@ _NO_SUCH_STATEMENT = "26000"
 _PID = b"SELECT pg_catalog.pg_backend_pid()"
 
 
-def serves(driver: object) -> bool:
-    """Whether this short cut can be taken on a driver's connection. It is never needed."""
-    module = sys.modules.get("psycopg")
-    return (
-        module is not None
-        and isinstance(driver, module.BaseConnection)
-        and hasattr(driver, "lock")
-        and _is_supported()
-        and not driver.pgconn.pipeline_status
-    )
-
-
-@cache
-def _is_supported() -> bool:
-    """It takes libpq 14, and some members of psycopg that its manual does not promise."""
-    import psycopg
-
-    try:
-        from psycopg.errors import error_from_result  # noqa: F401
-        from psycopg.generators import fetch_many, send  # noqa: F401
-    except ImportError:
+def serves(driver: Any) -> bool:
+    """Whether a connection is psycopg 3's, on libpq 14 or later, and not in a pipeline already."""
+    psycopg = sys.modules.get("psycopg")
+    if psycopg is None or not isinstance(driver, psycopg.BaseConnection):
         return False
-    is_known = hasattr(psycopg, "capabilities") and hasattr(psycopg.Connection, "wait")
-    return is_known and psycopg.capabilities.has_pipeline()
+    return psycopg.capabilities.has_pipeline() and not driver.pgconn.pipeline_status
 
 
-def fetch(db: psycopg.Connection[Any], call: Call, commit: bool) -> Row:
-    with db.lock, _closing_if_cut_short(db):
-        return db.wait(_exchange(db, call, commit))
+def fetch(dbapi: Any, call: Call, commit: bool) -> Row:
+    async def fetch_async(db: Any) -> Any:
+        async with db.lock:
+            with _closing_if_cut_short(db):
+                return await db.wait(_exchange(db, call, commit))
 
-
-async def fetch_async(db: psycopg.AsyncConnection[Any], call: Call, commit: bool) -> Row:
-    async with db.lock:
-        with _closing_if_cut_short(db):
-            return await db.wait(_exchange(db, call, commit))
+    if hasattr(dbapi, "run_async"):
+        return tuple(dbapi.run_async(fetch_async))
+    with dbapi.lock, _closing_if_cut_short(dbapi):
+        return tuple(dbapi.wait(_exchange(dbapi, call, commit)))
 
 
 @contextmanager
-def _closing_if_cut_short(db: psycopg.BaseConnection[Any]) -> Iterator[None]:
+def _closing_if_cut_short(db: Any) -> Iterator[None]:
     """An exception such as gevent's Timeout leaves results unread, and the connection useless."""
     try:
         yield
@@ -73,15 +49,13 @@ def _closing_if_cut_short(db: psycopg.BaseConnection[Any]) -> Iterator[None]:
             db.pgconn.finish()
 
 
-def _exchange(
-    db: psycopg.BaseConnection[Any], call: Call, commit: bool, again: bool = False
-) -> PQGen[Row]:
+def _exchange(db: Any, call: Call, commit: bool, again: bool = False) -> Generator[Any, Any, Row]:
     """Afterwards psycopg sends no BEGIN or COMMIT of its own, since it goes by the status."""
     from psycopg import errors, generators
     from psycopg.adapt import Transformer
 
     pgconn, prepared, encoding = db.pgconn, prepared_on(db), db.info.encoding
-    sql, values = call.sql.encode(), [_dump(value, encoding) for value in call.values]
+    sql, values = call.sql().encode(), [_dump(value, encoding) for value in call.values]
     # Only in the binary format does the server see, and refuse, a NUL in a string.
     formats = [int(not isinstance(value, int | timedelta)) for value in call.values]
     begin = again or (pgconn.transaction_status == _IDLE and (commit or not db.autocommit))
@@ -121,8 +95,7 @@ def _exchange(
         prepared.allow(db, results[len(before) - 1].get_value(0, 0))
     adapter = Transformer(db)
     adapter.set_pgresult(results[place])
-    [row] = adapter.load_rows(0, 1, tuple)
-    return row
+    return adapter.load_rows(0, 1, tuple)[0]
 
 
 def _dump(value: Any, encoding: str) -> Any:
@@ -135,7 +108,7 @@ def _dump(value: Any, encoding: str) -> Any:
     return b"%d" % value if isinstance(value, int) else value
 
 
-def _begin_command(db: psycopg.BaseConnection[Any]) -> bytes:
+def _begin_command(db: Any) -> bytes:
     if db.autocommit:
         # The call is alone in this transaction. Without one, a proxy might take it for a read.
         return b"BEGIN ISOLATION LEVEL READ COMMITTED"

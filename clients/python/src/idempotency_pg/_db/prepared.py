@@ -11,15 +11,10 @@ then nothing has been discarded since it was prepared, and so the last call's ex
 in between are never prepared.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
-
-if TYPE_CHECKING:
-    import psycopg
 
 
 class Statement:
@@ -29,14 +24,14 @@ class Statement:
 
 
 class Prepared:
-    def __init__(self, db: psycopg.BaseConnection[Any]) -> None:
+    def __init__(self, db: Any) -> None:
         # Where psycopg prepares statements itself, it drops them all after any rollback.
         self.needs_pid = db.prepare_threshold is None
         """Whether the server must still be asked for its process id."""
         self._start: bytes | None = None
         self._statements: defaultdict[tuple[bytes | None, bytes], Statement] | None = None
 
-    def allow(self, db: psycopg.BaseConnection[Any], backend_pid: bytes | None) -> None:
+    def allow(self, db: Any, backend_pid: bytes | None) -> None:
         """A pooler, which may not keep a statement, announces a process id of its own making."""
         self.needs_pid = False
         if backend_pid == b"%d" % db.pgconn.backend_pid:
@@ -59,5 +54,5 @@ class Prepared:
 _connections: WeakKeyDictionary[object, Prepared] = WeakKeyDictionary()
 
 
-def prepared_on(db: psycopg.BaseConnection[Any]) -> Prepared:
+def prepared_on(db: Any) -> Prepared:
     return _connections.get(db) or _connections.setdefault(db, Prepared(db))

@@ -1,19 +1,14 @@
 """A psycopg connection. Nothing here imports psycopg before it is given one."""
 
-from contextlib import AbstractAsyncContextManager
+from contextlib import AsyncExitStack
 from threading import RLock
 from typing import Any
 
-from .._coroutines import AsAsync
 from .._sql import calls
 from .._sql.calls import Call, Facts, Row
 from .._sql.errors import IdempotencyError, TransactionError, typed_errors
 from .database import Database, Purpose
 from .link import known_facts
-
-
-class _Undo(Exception):
-    """Leaves a transaction block with a rollback."""
 
 
 class PsycopgDatabase(Database):
@@ -25,26 +20,23 @@ class PsycopgDatabase(Database):
             )
         self._db, self.is_async = db, is_async
         self.place = db.info.host, db.info.port, db.info.dbname
-        self._block: AbstractAsyncContextManager[object] | None = None
+        self._block = AsyncExitStack()
         # A renewal that came after the finish would break the transaction that has it.
         self._turn = RLock()
 
     async def begin(self, purpose: Purpose) -> None:
-        block = self._db.transaction() if self.is_async else AsAsync(self._db.transaction())
-        await block.__aenter__()
-        self._block = block
+        if self.is_async:
+            await self._block.enter_async_context(self._db.transaction())
+        else:
+            self._block.enter_context(self._db.transaction())
 
     async def commit(self, last_call: Call | None = None) -> None:
         if last_call:
             await self.fetch(last_call)
-        block, self._block = self._block, None
-        assert block
-        await block.__aexit__(None, None, None)
+        await self._block.aclose()
 
     async def end(self) -> None:
-        block, self._block = self._block, None
-        if block:
-            await block.__aexit__(_Undo, _Undo(), None)
+        await self._block.__aexit__(Exception, Exception(), None)  # That makes it roll back.
 
     async def fetch(self, call: Call) -> Row:
         with self._turn:
@@ -87,6 +79,6 @@ class PsycopgDatabase(Database):
         with typed_errors():
             if self.is_async:
                 async with AsyncRawCursor(self._db, row_factory=rows.tuple_row) as waiting:
-                    return (await (await waiting.execute(call.sql, call.values)).fetchall())[0]
+                    return (await (await waiting.execute(call.sql(), call.values)).fetchall())[0]
             with RawCursor(self._db, row_factory=rows.tuple_row) as cursor:
-                return cursor.execute(call.sql, call.values).fetchall()[0]
+                return cursor.execute(call.sql(), call.values).fetchall()[0]

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Literal, NoReturn, get_args
+from typing import NoReturn
 
+from .._context import context, within
 from .._log import warn_once
+from .._options import Options
 from .._sql.errors import TransactionError, is_transient
 from .._sql.statements import command, ends_transaction, releases_advisory_lock
-from . import hook
 from .database import Database
 from .link import Link
-
-OtherConnections = Literal["refuse", "warn", "allow"]
-
 
 _ELSEWHERE = "on another connection, session or bind"
 _OUTSIDE = "outside a step and outside the finish"
@@ -25,35 +23,34 @@ _ENDED = (
 class Watch:
     """The application's code runs in `watching`, between `start` and `stop`."""
 
-    def __init__(self, name: str, policy: OtherConnections) -> None:
-        if policy not in get_args(OtherConnections):
-            raise ValueError(f"other_connections must be refuse, warn or allow, not {policy!r}.")
-        self.name, self.policy = name, policy
-        outer = hook.watchers().guard
-        self.outer = outer if isinstance(outer, Watch) else None
-        self.db: Database | None = None
-        self.is_active = False
+    db: Database
+
+    def __init__(self, name: str, options: Options) -> None:
+        self.name, self.options, self.policy = name, options, options["other_connections"]
+        self.outer: Watch | None = context().watch
+        self.has_started = self.is_active = False
         self.first_error: BaseException | None = None
         self.transient_error: BaseException | None = None
         self._is_done: Callable[[], bool] = bool
-        self._is_leased = self._has_begun = self._has_ended = False
+        self.is_leased = self._has_begun = self._has_ended = False
         self._refusal: TransactionError | None = None
         self._others: dict[object, tuple[Link, bool]] = {}
 
-    def watching(self) -> AbstractContextManager[None]:
-        return hook.watched(guard=self, is_apart=False)
+    def watching(self, **more: object) -> AbstractContextManager[None]:
+        return within(watch=self, is_apart=False, **more)
 
     def start(
         self, db: Database, has_key: bool = True, is_finished: Callable[[], bool] | None = None
     ) -> None:
         """Only a lease has `is_finished`. What comes after its finish is not repeated."""
-        self.db, self.is_active, self._is_leased = db, True, is_finished is not None
+        self.db, self.is_leased = db, is_finished is not None
+        self.has_started = self.is_active = True
         self._is_done = (is_finished or bool) if has_key else lambda: True
         db.hold(is_finished, allows_other_binds=self.policy == "allow")
         self._check_status(db.link())
 
     def stop(self) -> None:
-        if self.db and self.is_active:
+        if self.is_active:
             self.is_active = False
             self.db.unhold()
             self._check_status(self.db.link())
@@ -68,16 +65,16 @@ class Watch:
         self.require_no_refusal()
         # Such a transaction could commit once the guard has ended, as in a teardown.
         for link, counts in list(self._others.values()):
-            if self.db and counts and link.is_held() and await self.db.run(link.has_written):
-                self._on_stray_write(_ELSEWHERE)
+            if counts and link.is_held() and await self.db.run(link.has_written):
+                self._on_stray_write(link)
 
     def before_statement(self, link: Link, sql: str) -> bool:
-        owner = self._owner_of(link)
-        if owner and owner.db:
+        """Return whether a commit on this link would matter."""
+        if owner := self._owner_of(link):
             owner._check_status(link)
             owner._check_text(sql)
             owner.db.before_statement(link)
-            if not owner._is_leased:
+            if not owner.is_leased:
                 return False
         if not self._minds_strays():
             return False
@@ -90,40 +87,36 @@ class Watch:
 
     def before_commit(self, link: Link) -> None:
         owner = self._owner_of(link)
-        if owner and owner.db and not (owner._is_leased and owner.db.lets_commit):
+        if owner and not (owner.is_leased and owner.db.lets_commit):
             owner._refuse_end()
-        is_covered = owner and owner.db and owner.db.has_recorded
+        is_covered = owner and owner.db.has_recorded
         if self._minds_strays() and not is_covered and link.has_written():
-            self._on_stray_write(_OUTSIDE if owner else _ELSEWHERE)
+            self._on_stray_write(link)
 
     def before_unseen_commit(self, link: Link, sql: str) -> None:
         if link.is_postgres and not link.is_autocommit():
             self.before_commit(link)
         elif command(sql) != "SELECT":  # A cursor that only reads is too common to refuse.
-            self._on_stray_write(_OUTSIDE if self._owner_of(link) else _ELSEWHERE)
+            self._on_stray_write(link)
 
     def on_error(self, link: Link, error: BaseException) -> None:
         if owner := self._owner_of(link):
-            owner.note(error)
-
-    def note(self, error: BaseException) -> None:
-        self.first_error = self.first_error or error
-        if is_transient(error):
-            self.transient_error = error
+            owner.first_error = owner.first_error or error
+            owner.transient_error = error if is_transient(error) else owner.transient_error
 
     def _owner_of(self, link: Link) -> "Watch | None":
-        if self.db and self.is_active and self.db.owns(link):
+        if self.is_active and self.db.owns(link):
             return self
         return self.outer and self.outer._owner_of(link)
 
     def _minds_strays(self) -> bool:
-        is_meant = self.policy == "allow" or hook.watchers().is_apart
+        is_meant = self.policy == "allow" or context().is_apart
         return self.is_active and not (is_meant or self._is_done())
 
     def _check_text(self, sql: str) -> None:
         if self._has_ended or ends_transaction(sql):
             self._refuse_end()
-        if not self._is_leased and releases_advisory_lock(sql):
+        if not self.is_leased and releases_advisory_lock(sql):
             self._refuse(
                 f"{self.name} released a session's advisory lock, which would go before the work"
                 " commits. Take the lock with pg_advisory_xact_lock, which lasts until the commit."
@@ -131,14 +124,15 @@ class Watch:
 
     def _check_status(self, link: Link | None) -> None:
         """Catches an end on the driver's own connection, after which it would silently begin."""
-        if link and not self._is_leased:
+        if link and not self.is_leased:
             if not link.is_idle():
                 self._has_begun = True
             elif self._has_begun:
                 self._has_ended = True
                 self._refusal = self._refusal or TransactionError(_ENDED)
 
-    def _on_stray_write(self, where: str) -> None:
+    def _on_stray_write(self, link: Link) -> None:
+        where = _OUTSIDE if self._owner_of(link) else _ELSEWHERE
         message = (
             f"{self.name} wrote {where}. That write does not commit with the key, so a retry could"
             " repeat it. Make it in the key's transaction, or guard the request with the"

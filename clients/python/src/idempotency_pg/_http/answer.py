@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from email.utils import formatdate
 from functools import lru_cache
@@ -37,23 +37,20 @@ class Answer:
         stored = json.loads(claim.response or "null")
         headers = [pair for pair in stored if _is_pair(pair)] if isinstance(stored, list) else []
         headers.append(["idempotent-replayed", "true"])
-        return Answer.of(claim.response_status or 200, headers, claim.response_body or b"")
+        return Answer.of(claim.response_status or 200, headers, bytes(claim.response_body or b""))
 
-    @property
-    def is_final(self) -> bool:
+    def is_final(self, option: Callable[["Answer"], object] | None) -> bool:
         """Storing a "try again" would make it the answer to every retry."""
-        if self.status == 409:
-            return not self._has("retry-after")
-        return self.status < 500 and self.status not in (408, 429)
+        is_busy = self.status in (408, 429) or (self.status == 409 and self._has("retry-after"))
+        return self.status < 500 and not is_busy and (option is None or bool(option(self)))
 
     def headers_to_send(self) -> list[tuple[str, str]]:
         # Python's servers write a Date of their own, and some would send both.
         return [pair for pair in self.headers if pair[0] != "date"]
 
-    def finish(self, key: str, scope: str, token: str | None = None) -> Call:
+    def finish(self, claim: Claim) -> Call:
         date = [] if self._has("date") else [("date", _date(int(time.time())))]
-        headers = json.dumps(self.headers + date)
-        return finish(key, scope, headers, status=self.status, body=self.body, token=token)
+        return finish(claim, json.dumps(self.headers + date), self.status, self.body)
 
     def require_sendable(self) -> None:
         """Work must not commit with an answer that would fail on every retry."""

@@ -3,22 +3,25 @@
 import gzip
 import io
 import zlib
+from typing import Any
 
 import brotli
 
 from .problem import refusal
 
 
-def check_size(size: int, limit: int) -> None:
-    if size > limit:
+def check_size(size: int, limit: int, coding: str = "") -> None:
+    # Compression makes random bytes slightly longer.
+    if size > limit + (1024 + limit // 100 if coding else 0):
         raise refusal("body-too-large", f"The body is larger than {limit:,} bytes.")
 
 
-def check_sent_size(size: int, coding: str, limit: int) -> None:
-    """Refuse a body that cannot fit the limit, before all of it has been read."""
-    # Compression makes random bytes slightly longer.
-    allowance = 1024 + limit // 100 if coding else 0
-    check_size(size - allowance, limit)
+def read_stream(stream: Any, coding: str, limit: int) -> bytes:
+    body = bytearray()
+    while chunk := stream.read(65536):
+        body += chunk
+        check_size(len(body), limit, coding)
+    return bytes(body)
 
 
 def decompress(body: bytes, coding: str, limit: int) -> bytes:
@@ -26,9 +29,8 @@ def decompress(body: bytes, coding: str, limit: int) -> bytes:
     coding = coding.strip().lower() or "identity"
     if body and coding != "identity":
         if coding not in _DECOMPRESSORS:
-            problem = refusal("body-unsupported", "The content coding must be gzip, deflate or br.")
-            problem.headers["Accept-Encoding"] = ", ".join(_DECOMPRESSORS)
-            raise problem
+            detail, known = "The content coding must be gzip, deflate or br.", "gzip, deflate, br"
+            raise refusal("body-unsupported", detail, {"Accept-Encoding": known})
         try:
             body = _DECOMPRESSORS[coding](body, limit + 1)
         except (EOFError, gzip.BadGzipFile, zlib.error, brotli.error) as error:

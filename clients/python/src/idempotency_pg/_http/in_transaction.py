@@ -4,12 +4,10 @@ If a view declines and nothing of its work is to be kept, the runner rolls every
 claims the key again. That is safe because the work is gone too.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager
 
-from .._lease.base import NO_LEASE, offering
-from .._lease.claim import claim_in_transaction
-from .._lease.nesting import in_guarded_view
+from .._lease.base import NO_LEASE
+from .._sql.calls import Claim
 from .._sql.errors import TransactionError, is_conflict, is_standby, is_unavailable
 from .answer import Answer
 from .problem import unavailable
@@ -17,21 +15,20 @@ from .runner import RouteRunner, not_committed
 
 
 class InTransaction(RouteRunner):
-    async def _begin(self) -> Answer | None:
+    _claim: Claim | None = None
+
+    async def _begin(self, scope: str) -> Answer | None:
         if replay := await self._open():
             return replay
         await self.db.mark()
-        self.watch.start(self.db, has_key=self.keyed.key is not None)
+        self.watch.start(self.db, has_key=bool(self._claim))
         return None
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        no_lease = nullcontext() if self.keyed.key is None else offering(NO_LEASE)
-        with in_guarded_view(self.name), no_lease:
-            yield
+    def running(self) -> AbstractContextManager[object]:
+        return self.watch.watching(**{"holder": NO_LEASE} if self._claim else {})
 
     async def settle(self, answer: Answer) -> Answer:
-        watch, is_final = self.watch, self.options.takes_as_final(answer)
+        watch, is_final = self.watch, answer.is_final(self.options["is_final"])
         self.status = answer.status
         if is_final and answer.status < 400:
             with watch.watching():
@@ -57,11 +54,14 @@ class InTransaction(RouteRunner):
             if replay := await self._open():
                 await self.close()
                 return replay
-        key, scope, _ = self.keyed
         try:
-            await self.db.commit(None if key is None else answer.finish(key, scope))
+            await self.db.commit(answer.finish(self._claim) if self._claim else None)
         except Exception as error:
-            raise _commit_failure(error) from error
+            # A 503 would say that nothing was done, and a lost COMMIT may have taken effect.
+            if is_unavailable(error) and not is_conflict(error):
+                message = "The connection was lost, and the work may have committed."
+                raise TransactionError(message) from error
+            raise not_committed(error) from error
         self.outcome, self.is_done = "new", not has_failed
         return answer
 
@@ -81,22 +81,15 @@ class InTransaction(RouteRunner):
             await self.db.end()
 
     async def _open(self) -> Answer | None:
-        if self.keyed.key is None:
+        if not self.arguments:
             await self.db.begin("route")
             return None
-        claim = await self._claim(lambda begin: claim_in_transaction(self.db, begin, "route"))
+        self._claim = claim = await self.claim("route")
         return Answer.replay(claim) if claim.outcome == "replay" else None
 
     async def _require_primary(self, error: BaseException | None) -> None:
         """For a standby that the claim was not the first to meet, as without a key."""
         link = self.db.link() if error and is_standby(error) else None
         if error and link and link.is_read_only():
-            await self._leave_standby()
+            await self.db.disconnect()
             raise unavailable(error)
-
-
-def _commit_failure(error: Exception) -> Exception:
-    # A 503 would say that nothing was done, and a lost COMMIT may have taken effect.
-    if is_unavailable(error) and not is_conflict(error):
-        return TransactionError("The connection was lost, and the work may have committed.")
-    return not_committed(error)

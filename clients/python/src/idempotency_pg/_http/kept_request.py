@@ -35,17 +35,11 @@ class KeptRequest(NamedTuple):
     def _parameter(self, name: bytes) -> bytes | None:
         return parse_options_header(self.content_type)[1].get(name)
 
+    @staticmethod
+    def of(saved: dict[str, str]) -> "KeptRequest":
+        body = b64decode(saved["body"])
+        return KeptRequest(saved["method"], saved["target"], saved["type"], body)
 
-def from_checkpoint(stored: dict[str, str]) -> KeptRequest:
-    body = b64decode(stored["body"])
-    return KeptRequest(stored["method"], stored["target"], stored["type"], body)
-
-
-def to_checkpoint(request: KeptRequest) -> dict[str, str]:
-    method, target, content_type, body = request
-    return {
-        "method": method,
-        "target": target,
-        "type": content_type,
-        "body": b64encode(body).decode(),
-    }
+    def for_checkpoint(self) -> dict[str, str]:
+        values = *self[:3], b64encode(self.body).decode()
+        return dict(zip(("method", "target", "type", "body"), values, strict=True))

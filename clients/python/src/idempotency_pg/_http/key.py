@@ -1,17 +1,15 @@
 """Who sends a request, and with which key."""
 
 import re
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 import http_sf
 
-from .options import Options
+from .._options import UNSTORABLE
+from .incoming import Incoming
 from .problem import refusal
-
-# Calls a function among the options with the framework's request.
-Ask = Callable[[Callable[..., Any]], Any]
 
 # A bare key has no comma, because that is how proxies and WSGI join repeated headers.
 _BARE = re.compile(r"[!#-+\--~]*")
@@ -22,35 +20,33 @@ _NOBODY = re.compile(
 )
 
 
-def read_key(header: list[str], options: Options, ask: Ask) -> str | None:
-    """Return the key, given each value of its header, or None if it is optional and absent."""
-    key = as_text(ask(options.key), "key") if options.key else _parse(header, options)
-    if key is None and options.required:
-        where = "the request" if options.key else f"the {options.header} header"
-        raise refusal("key-missing", f"Send a key in {where}.")
-    is_text = key is None or not re.search(r"[\0\ud800-\udfff]", key)
-    if key is not None and not (is_text and key.strip() and len(key.encode()) <= 1024):
-        raise refusal("key-invalid", "A key has 1 to 1,024 characters and is not blank.")
+async def read_key(incoming: Incoming) -> str | None:
+    """Return None if the key is optional and absent."""
+    find, name = incoming.options["key"], incoming.options["header"]
+    if find:
+        key = _checked(as_text(await incoming.ask(find), "key"))
+    else:
+        key = parse_key(incoming.header(name), name)
+    if key is None and incoming.options["required"]:
+        raise refusal("key-missing", "Send a key." if find else f"Send the header {name}.")
     return key
 
 
-def _parse(header: list[str], options: Options) -> str | None:
-    if not header:
-        return None
-    value = header[0].strip(" \t")
-    try:
-        if len(header) == 1 and _BARE.fullmatch(value):
-            return value
-        if len(header) == 1 and value.startswith('"'):
-            item: Any = http_sf.parse(value.encode("ascii"), tltype="item")
-            return str(item[0])
-    except ValueError:
-        pass
-    raise refusal(
-        "key-invalid",
-        f"Send one {options.header} header in printable ASCII, and quote the key if it has a space,"
-        " a comma or a quote.",
-    )
+def parse_key(header: str | None, name: str) -> str | None:
+    if header is None or _BARE.fullmatch(header := header.strip(" \t")):
+        return _checked(header)
+    if header.startswith('"'):
+        with suppress(ValueError):
+            item: Any = http_sf.parse(header.encode("ascii"), tltype="item")
+            return _checked(str(item[0]))
+    detail = f"Send one {name} of printable ASCII, quoted if it has a space, a comma or a quote."
+    raise refusal("key-invalid", detail)
+
+
+def _checked(key: str | None) -> str | None:
+    if key is None or (key.strip() and not UNSTORABLE.search(key) and len(key.encode()) <= 1024):
+        return key
+    raise refusal("key-invalid", "A key has 1 to 1,024 characters and is not blank.")
 
 
 def as_text(value: object, name: str) -> str | None:

@@ -5,56 +5,63 @@ The response goes to the client as the application writes it. Only its end waits
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from datetime import timedelta
 from typing import Any
 
 from .._coroutines import run_now
 from .._db.database import Server
-from .._lease.claim import claim_apart
 from .._lease.spender import Nobody, Spender
 from .._log import logger
-from .._sql.calls import Begin
+from .._options import MiddlewareOptions, Options, checked
 from .._sql.errors import is_transient
 from .answer import MAX_STREAM, Answer
-from .key import Ask, as_text, names_nobody, read_key
-from .options import Options
-from .request import StoredRequest
-from .runner import Keyed, Runner
+from .incoming import Incoming
+from .key import as_text, names_nobody, read_key
+from .runner import Runner
+
+
+def middleware_options(given: MiddlewareOptions) -> Options:
+    lease, max_body = timedelta(seconds=30), 10 * 1024 * 1024
+    return checked(MiddlewareOptions, given, required=False, lease=lease, max_body=max_body)
 
 
 class Passage(Runner):
     """One request that may have a key, on its way through the middleware."""
 
-    def __init__(self, options: Options, db: Server) -> None:
-        super().__init__(options)
+    def __init__(self, incoming: Incoming, db: Server) -> None:
+        super().__init__(incoming)
         self.db = db
         self.spender: Spender | None = None
-        self._nobody: Nobody | None = None
+        self.nobody: Nobody | None = None
         self._headers: list[tuple[str, str]] = []
         self._body: bytearray | None = None
         self._bytes_left: float = float("inf")
 
-    def name_user(self, get_scope: Callable[[], object]) -> str | None:
-        """Return None if the scope names nobody, or raises, as it may for bad credentials."""
+    async def read(self, get_scope: Callable[..., object]) -> bool:
+        """Return whether there is a key to claim."""
+        if (key := await read_key(self.incoming)) is None:
+            return False
+        scope = cause = None
         try:
-            scope = get_scope()
+            scope = await self.incoming.ask(get_scope)
         except Exception as error:
-            scope = error
-        cause = scope if isinstance(scope, Exception) else None
-        if cause and is_transient(cause):
-            raise cause
-        if names_nobody(text := None if cause else as_text(scope, "scope")):
-            self._nobody = Nobody(cause)
-            return None
-        return text
+            if is_transient(cause := error):  # Any other may stand for bad credentials.
+                raise
+        if names_nobody(as_text(scope, "scope")):
+            self.nobody = Nobody(cause)
+        else:
+            await self.identify(key, str(scope))
+        return not self.nobody
 
-    async def begin(self, keyed: Keyed) -> Answer | None:
+    async def begin(self) -> Answer | None:
         """Return a replay, or None if the application is to run. Raises a Problem to refuse.
 
         The caller starts the spender, since a request that is cancelled here could not stop it.
         """
-        self.keyed = keyed
+        assert self.arguments
+        self.arguments = self.arguments._replace(is_durable=False)
         try:
-            claim = await self.claim(lambda begin: claim_apart(self.db, begin))
+            claim = await self.claim()
         except Exception as error:
             refused = self.refused(error)
             self.report()
@@ -62,33 +69,19 @@ class Passage(Runner):
         if claim.outcome == "replay":
             self.report()
             return Answer.replay(claim)
-        assert self.options.lease_settings
-        self.spender = Spender(self.db, self.options.lease_settings, self.arguments(), claim)
+        self.spender = Spender(self.db, self.options, self.arguments, claim)
         return None
 
-    def open(
-        self,
-        header: list[str],
-        ask: Ask,
-        get_scope: Callable[[], object],
-        read: Callable[[], StoredRequest | None],
-    ) -> Answer | None:
-        """Read the request and `begin`, for a synchronous framework."""
-        key = read_key(header, self.options, ask)
-        scope = None if key is None else self.name_user(get_scope)
-        if scope is None:
-            return None
-        replay = run_now(self.begin(Keyed.of(key, scope, read(), self.options, ask)))
+    def open(self, get_scope: Callable[..., object]) -> Answer | None:
+        """`read` and `begin`, for a synchronous framework."""
+        replay = run_now(self.begin()) if run_now(self.read(get_scope)) else None
         if self.spender:
             self.spender.start()
         return replay
 
-    def arguments(self) -> Begin:
-        return super().arguments()._replace(is_durable=False)
-
     def watching(self) -> AbstractContextManager[None]:
         """Goes around the application's code."""
-        watcher = self.spender or self._nobody
+        watcher = self.spender or self.nobody
         return watcher.watching() if watcher else nullcontext()
 
     @property
@@ -122,12 +115,12 @@ class Passage(Runner):
             if not await self._store(spender, status, is_whole):
                 await spender.release()
         except Exception:
-            logger.exception("Could not store the response for the key %r.", spender.key)
+            logger.exception("Could not store the response for the key %r.", spender.claim.key)
             try:
                 if not await spender.give_up():
                     await spender.release()
             except Exception:
-                logger.warning("Could not release the key %r.", spender.key, exc_info=True)
+                logger.warning("Could not release the key %r.", spender.claim.key, exc_info=True)
         self.report()
 
     async def _store(self, spender: Spender, status: int, is_whole: bool) -> bool:
@@ -135,17 +128,13 @@ class Passage(Runner):
         answer = None
         if is_whole and self._body is not None:
             answer = Answer.of(status, self._headers, bytes(self._body))
-        is_kept = answer and (
-            spender.is_spent
-            or ((status < 400 or spender.has_given_key) and self.options.takes_as_final(answer))
-        )
+        may_keep, is_final = status < 400 or spender.has_given_key, self.options["is_final"]
+        is_kept = answer and (spender.is_spent or (may_keep and answer.is_final(is_final)))
         if not is_kept and await spender.give_up():
             return True
         if answer:
             answer.require_sendable()
-            await self.db.fetch_apart(
-                answer.finish(spender.key, spender.scope, spender.claim.token)
-            )
+            await self.db.fetch_apart(answer.finish(spender.claim))
             self.outcome = "new"
         return answer is not None
 

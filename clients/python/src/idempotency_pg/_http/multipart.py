@@ -1,7 +1,7 @@
 """The parts of a multipart/form-data body."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from python_multipart.multipart import MultipartParser, MultipartState, parse_options_header
 
@@ -26,41 +26,36 @@ def encode_parts(parts: Iterable[Part]) -> bytes:
 
 def parse_parts(body: bytes, boundary: bytes) -> list[Part] | None:
     """Return the parts, or None if the body is not well-formed."""
-    collector = _Collector()
+    parts: list[Part] = []
+    headers: dict[bytes, bytes] = {}
+    field, data = bytearray(), bytearray()
+
+    def end_header() -> None:
+        headers[bytes(field).lower()] = bytes(data)
+        del field[:], data[:]
+
+    def end_part() -> None:
+        _, names = parse_options_header(headers.get(b"content-disposition"))
+        name, file_name = (names.get(key) for key in (b"name", b"filename"))
+        if name is None:
+            raise ValueError("a part has no name")
+        file = None if file_name is None else file_name.decode(errors="replace")
+        content_type = headers.get(b"content-type", b"").decode("latin-1")
+        parts.append(Part(name.decode(errors="replace"), file, content_type, bytes(data)))
+        headers.clear()
+        data.clear()
+
+    callbacks: Any = {
+        "on_header_field": lambda chunk, start, end: field.extend(chunk[start:end]),
+        "on_header_value": lambda chunk, start, end: data.extend(chunk[start:end]),
+        "on_header_end": end_header,
+        "on_part_data": lambda chunk, start, end: data.extend(chunk[start:end]),
+        "on_part_end": end_part,
+    }
     try:
-        parser = MultipartParser(
-            boundary,
-            {
-                "on_header_field": lambda data, start, end: collector.name.extend(data[start:end]),
-                "on_header_value": lambda data, start, end: collector.data.extend(data[start:end]),
-                "on_header_end": collector.end_header,
-                "on_part_data": lambda data, start, end: collector.data.extend(data[start:end]),
-                "on_part_end": collector.end_part,
-            },
-        )
+        parser = MultipartParser(boundary, callbacks)
         # The parser takes no preamble.
         parser.write(body[max((b"\r\n" + body).find(b"\r\n--" + boundary), 0) :])
     except ValueError:
         return None
-    return collector.parts if parser.state == MultipartState.END and collector.parts else None
-
-
-class _Collector:
-    def __init__(self) -> None:
-        self.parts: list[Part] = []
-        self.headers: dict[bytes, bytes] = {}
-        self.name, self.data = bytearray(), bytearray()
-
-    def end_header(self) -> None:
-        self.headers[bytes(self.name).lower()] = bytes(self.data)
-        self.name, self.data = bytearray(), bytearray()
-
-    def end_part(self) -> None:
-        _, names = parse_options_header(self.headers.get(b"content-disposition"))
-        if b"name" not in names:
-            raise ValueError("a part has no name")
-        file_name = names[b"filename"].decode(errors="replace") if b"filename" in names else None
-        content_type = self.headers.get(b"content-type", b"").decode("latin-1")
-        name = names[b"name"].decode(errors="replace")
-        self.parts.append(Part(name, file_name, content_type, bytes(self.data)))
-        self.headers, self.data = {}, bytearray()
+    return parts if parser.state == MultipartState.END and parts else None

@@ -1,8 +1,9 @@
 """What the guard adds to an operation of an OpenAPI document."""
 
+from copy import deepcopy
 from typing import Any
 
-from .options import Options
+from .._options import Options
 
 _REFUSALS = {
     400: "The idempotency key is missing or invalid, or the body cannot be read.",
@@ -17,24 +18,19 @@ _REFUSALS = {
 def key_parameter(options: Options) -> dict[str, Any]:
     return {
         "in": "header",
-        "name": options.header,
-        "required": options.required,
+        "name": options["header"],
+        "required": options["required"],
         "description": "Make a new key, such as a UUID, for each thing that you want done, and send"
         " it with every attempt. A retry gets the first response again.",
         "schema": {"type": "string", "minLength": 1},
     }
 
 
-def refusals(is_formatted: bool) -> dict[int, dict[str, Any]]:
+def refusals(options: Options) -> dict[int, dict[str, Any]]:
     """The responses by status. Their bodies are unknown if the application formats them."""
-    return {
-        status: {"description": text} | ({} if is_formatted else {"content": _problem()})
-        for status, text in _REFUSALS.items()
-    }
-
-
-def _problem() -> dict[str, Any]:
     types = {"type": "string", "title": "string", "status": "integer", "detail": "string"}
     properties = {name: {"type": kind} for name, kind in types.items()}
     schema = {"type": "object", "properties": properties, "required": list(types)}
-    return {"application/problem+json": {"schema": schema}}
+    content = {"application/problem+json": {"schema": schema}}
+    body = {} if options["format_problem"] else {"content": content}
+    return {status: {"description": text, **deepcopy(body)} for status, text in _REFUSALS.items()}

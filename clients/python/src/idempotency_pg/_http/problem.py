@@ -1,18 +1,14 @@
 """Refusals."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http.client import responses
+from typing import Any
 
 from .._log import logger
-from .._sql.errors import (
-    IdempotencyError,
-    TransactionError,
-    causes,
-    is_conflict,
-    is_unavailable,
-    sqlstate,
-)
+from .._options import Options
+from .._sql import errors
+from .._sql.errors import IdempotencyError, TransactionError
 from .answer import Answer
 
 _STATUSES = {
@@ -42,9 +38,7 @@ class Problem(IdempotencyError):
         headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(status, detail)
-        self.status = status
-        self.detail = detail
-        self.type = type
+        self.status, self.detail, self.type = status, detail, type
         self.title = responses.get(status, "Error")
         self.headers = dict(headers or {})
 
@@ -52,16 +46,26 @@ class Problem(IdempotencyError):
         return self.detail
 
 
-def refusal(name: str, detail: str) -> Problem:
-    status = _STATUSES[name]
-    headers = {"Retry-After": "1"} if status in (409, 503) else None
+def refusal(name: str, detail: str, headers: Mapping[str, str] | None = None) -> Problem:
+    if (status := _STATUSES[name]) in (409, 503):
+        headers = {"Retry-After": "1"}
+    elif name == "interrupted":
+        headers = {"Idempotent-Replayed": "true"}
     return Problem(status, detail, type=f"urn:idempotency:{name}", headers=headers)
 
 
-def problem_answer(problem: Problem) -> Answer:
+def refuse(error: Exception, options: Options, to_response: Callable[[Answer], Any]) -> Any:
+    """Return the response for an exception, or raise it again if it is the framework's."""
+    if (problem := as_problem(error)) is None:
+        raise error
+    url, is_own = options["documentation_url"], problem.type.startswith("urn:idempotency:")
+    if url and is_own and problem.status in (400, 422):
+        problem.headers["Link"] = f'<{url}>; rel="describedby"; type="text/html"'
+    if options["format_problem"]:
+        return options["format_problem"](problem)
     members = {name: getattr(problem, name) for name in ("type", "title", "status", "detail")}
     headers = [("content-type", "application/problem+json"), *problem.headers.items()]
-    return Answer.of(problem.status, headers, json.dumps(members).encode())
+    return to_response(Answer.of(problem.status, headers, json.dumps(members).encode()))
 
 
 def unavailable(error: BaseException) -> Problem:
@@ -74,10 +78,10 @@ def as_problem(error: BaseException) -> Problem | None:
     if isinstance(error, Problem):
         return error
     # ID004 is the server's refusal of a COMMIT that the watch could not see coming.
-    ended = any(sqlstate(cause) == "ID004" for cause in causes(error))
+    ended = any(errors.sqlstate(cause) == "ID004" for cause in errors.causes(error))
     if ended or type(error) in (IdempotencyError, TransactionError):
         logger.error("%s", error, exc_info=error)
         return refusal("failed", "The request failed. Retry it with the same key.")
-    if is_conflict(error):
+    if errors.is_conflict(error):
         return refusal("conflict", "The request collided with another. Retry with the same key.")
-    return unavailable(error) if is_unavailable(error) else None
+    return unavailable(error) if errors.is_unavailable(error) else None

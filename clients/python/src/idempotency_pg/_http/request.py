@@ -2,8 +2,9 @@
 
 import json
 import re
-from typing import NamedTuple
-from urllib.parse import urlencode
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
 
 from python_multipart.multipart import parse_options_header
 
@@ -11,6 +12,7 @@ from . import json_text
 from .kept_request import KeptRequest
 from .multipart import Part, encode_parts, parse_parts
 
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _MEDIA_TYPE = re.compile(r"[a-z0-9][-a-z0-9!#$&^_]{0,126}/[a-z0-9][-a-z0-9!#$&^_.+]{0,126}")
 
 
@@ -26,18 +28,51 @@ class StoredRequest(NamedTuple):
     """A request in the stored format."""
 
     target: Target
+    kept: KeptRequest | None
+    """What a leased route knows of the request."""
     request: str | None
     request_body: bytes
     released_request_body: bytes | None = None
     """What the guard of version 0.1.0 passed, if that differs."""
-    kept: KeptRequest | None = None
-    """What a leased route knows of the request."""
+
+
+def sent_path(environ: Mapping[str, Any], decoded: str) -> bytes:
+    # WSGI has only the decoded path, but servers add the target under these names.
+    target: str = environ.get("RAW_URI") or environ.get("REQUEST_URI") or ""
+    path = target.partition("?")[0].encode("latin-1")
+    return path or quote(decoded, safe="/!$&'()*+,;=:@").encode()
 
 
 def read_request(target: Target, content_type: str, body: bytes) -> tuple[StoredRequest, bytes]:
     """Return the request, and the body for the view, in which JSON is plain UTF-8."""
-    stored, for_view = _compare(target, content_type, body)
-    return stored._replace(kept=_kept(target, content_type, body)), for_view
+    kept, media_type = _kept(target, content_type, body), content_type.partition(";")[0]
+    media_type = media_type.strip(" \t").lower()
+    if not (body and _MEDIA_TYPE.fullmatch(media_type)):
+        return StoredRequest(
+            target, kept, None, _head(target, False if body else None) + body
+        ), body
+
+    head, (_, parameters) = _head(target, media_type), parse_options_header(content_type)
+    if is_json(media_type):
+        text = json_text.decode(body, parameters.get(b"charset", b"utf-8").decode("latin-1"))
+        return StoredRequest(target, kept, json_text.for_jsonb(text), head), text.encode()
+
+    compared = body
+    if media_type == FORM:
+        compared = b"&".join(_fields(body))
+    elif media_type == MULTIPART and parameters.get(b"boundary"):
+        parts = parse_parts(body, parameters[b"boundary"])
+        compared = encode_parts(parts) if parts else body
+    released = None if compared == body else head + body
+    return StoredRequest(target, kept, None, head + compared, released), body
+
+
+def read_parsed_request(target: Target, parts: list[Part]) -> StoredRequest:
+    """For a multipart body of which a framework has kept only the parts."""
+    kept = None
+    if all(part.file_name is None for part in parts):
+        kept = _kept(target, FORM, urlencode([(p.name, p.content) for p in parts]).encode())
+    return StoredRequest(target, kept, None, _head(target, MULTIPART) + encode_parts(parts))
 
 
 def _kept(target: Target, content_type: str, body: bytes) -> KeptRequest:
@@ -45,44 +80,10 @@ def _kept(target: Target, content_type: str, body: bytes) -> KeptRequest:
     return KeptRequest(target.method, line.decode("latin-1"), content_type, body)
 
 
-def _compare(target: Target, content_type: str, body: bytes) -> tuple[StoredRequest, bytes]:
-    if not body:
-        return StoredRequest(target, None, _head(target, None)), body
-
-    media_type = content_type.partition(";")[0].strip(" \t").lower()
-    if not _MEDIA_TYPE.fullmatch(media_type):
-        return StoredRequest(target, None, _head(target, False) + body), body
-
-    head = _head(target, media_type)
-    _, parameters = parse_options_header(content_type)
-    if is_json(media_type):
-        text = json_text.decode(body, parameters.get(b"charset", b"utf-8").decode("latin-1"))
-        return StoredRequest(target, json_text.for_jsonb(text), head), text.encode()
-
-    compared = body
-    if media_type == "application/x-www-form-urlencoded":
-        compared = b"&".join(_fields(body))
-    elif media_type == "multipart/form-data" and parameters.get(b"boundary"):
-        parts = parse_parts(body, parameters[b"boundary"])
-        compared = encode_parts(parts) if parts else body
-    return StoredRequest(
-        target, None, head + compared, None if compared == body else head + body
-    ), body
-
-
-def read_parsed_request(target: Target, parts: list[Part]) -> StoredRequest:
-    """For a multipart body of which a framework has kept only the parts."""
-    stored = StoredRequest(target, None, _head(target, "multipart/form-data") + encode_parts(parts))
-    if any(part.file_name is not None for part in parts):
-        return stored
-    form = urlencode([(part.name, part.content) for part in parts]).encode()
-    return stored._replace(kept=_kept(target, "application/x-www-form-urlencoded", form))
-
-
 def compared_by(stored: StoredRequest, *values: object) -> StoredRequest:
     """Compare a JSON value in place of the body, or with no value, nothing."""
     body = b"".join(json.dumps(value, allow_nan=False).encode() for value in values)
-    return _compare(stored.target, "application/json", body)[0]._replace(kept=stored.kept)
+    return read_request(stored.target, "application/json", body)[0]._replace(kept=stored.kept)
 
 
 def is_json(media_type: str) -> bool:

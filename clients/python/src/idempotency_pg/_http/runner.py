@@ -1,32 +1,34 @@
 """What every runner does with a request: it claims the key, refuses or replays, and reports."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import Any, Literal, NamedTuple
 
 from .._coroutines import run_now
-from .._db.database import Database
+from .._db.database import Database, Purpose, Server
 from .._db.watch import Watch
+from .._lease.claim import claim_key
 from .._lease.spender import spender_above
+from .._log import logger
+from .._sql import errors
 from .._sql.calls import Begin, Claim
-from .._sql.errors import (
-    IdempotencyError,
-    InProgress,
-    Interrupted,
-    InvalidInput,
-    KeyReused,
-    is_standby,
-    is_transient,
-    is_violation,
-    sqlstate,
-)
+from .._sql.errors import IdempotencyError, InProgress, Interrupted, KeyReused, sqlstate
 from .answer import Answer
-from .key import Ask, as_text, names_nobody, read_key
-from .options import Options, Outcome, OutcomeDetails
+from .incoming import Incoming
+from .key import as_text, names_nobody, read_key
 from .problem import Problem, as_problem, refusal, unavailable
 from .request import StoredRequest, compared_by
 
+Outcome = Literal["new", "replay", "in_progress", "reused", "interrupted", "rolled_back"]
+
+_INTERRUPTED = "An earlier attempt did work, but its response was lost. The work is not repeated."
+_REFUSALS: dict[type, tuple[Outcome, str, str]] = {
+    KeyReused: ("reused", "key-reused", "This key was used for another request."),
+    InProgress: ("in_progress", "in-progress", "A request with this key is in progress."),
+    Interrupted: ("interrupted", "interrupted", _INTERRUPTED),
+}
 _BAD_BODIES = {
     "22003": "A number in the body is out of range.",
     "22P02": "The body is not valid JSON.",
@@ -34,40 +36,15 @@ _BAD_BODIES = {
 }
 
 
-class Keyed(NamedTuple):
-    """A request, as an adapter has read it. One without a key may be unread."""
+class OutcomeDetails(NamedTuple):
+    """The second argument of `on_outcome`, if that function takes two."""
 
-    key: str | None
+    key: str
     scope: str
-    stored: StoredRequest | None
-
-    @staticmethod
-    def of(
-        key: str | None, scope: object, stored: StoredRequest | None, options: Options, ask: Ask
-    ) -> "Keyed":
-        if key is None or stored is None:
-            return Keyed(None, str(scope), stored)
-        if scope is None:
-            raise TypeError("scope must return a str, not NoneType.")
-        if names_nobody(text := as_text(scope, "scope")):
-            raise IdempotencyError(
-                f"The scope {text!r} was made from a user who is not authenticated, or from an"
-                " object's address, so one client could get another's response. Authenticate the"
-                " request before the guard runs, and return the user's id."
-            )
-        if options.request:
-            stored = compared_by(stored, ask(options.request))
-        elif options.key:
-            stored = compared_by(stored)  # Two deliveries of one event may differ.
-        return Keyed(key, str(text), stored)
-
-
-def read_route_key(header: list[str], options: Options, ask: Ask) -> str | None:
-    """Takes the key from a middleware above. If that has spent it, the view runs without one."""
-    spender = spender_above()
-    if spender and not spender.wait_for(spender.step_aside()) and not options.key:
-        return None
-    return read_key(header, options, ask)
+    method: str
+    path: str
+    status: int | None
+    """None if an exception was left to the framework."""
 
 
 class TryAgain(BaseException):
@@ -79,51 +56,45 @@ class TryAgain(BaseException):
 
 
 class Runner:
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.keyed = Keyed(None, "", None)
-        # Whatever stores nothing counts as rolled back.
-        self.outcome: Outcome = "rolled_back"
+    db: Server
+
+    def __init__(self, incoming: Incoming) -> None:
+        self.incoming, self.options = incoming, incoming.options
+        self.arguments: Begin | None = None
+        """Is set once the request is known to have a key."""
+        self.stored: StoredRequest | None = None
+        self.outcome: Outcome = "rolled_back"  # That stands for whatever stores nothing.
         self.status: int | None = None
 
-    async def claim(self, ask: Callable[[Begin], Awaitable[Claim]]) -> Claim:
+    async def identify(self, key: str, scope: str) -> None:
+        options, stored = self.options, await self.incoming.stored()
+        assert stored
+        if options["request"]:
+            stored = compared_by(stored, await self.incoming.ask(options["request"]))
+        elif options["key"]:
+            stored = compared_by(stored)  # Two deliveries of one event may differ.
+        times, self.stored = (options["ttl"], options["wait"], options["lease"]), stored
+        self.arguments = Begin(key, scope, stored.request, stored.request_body, *times, True)
+
+    async def claim(self, purpose: Purpose | None = None) -> Claim:
         """Return a new claim or a replay. Raises a Problem to refuse."""
         try:
-            claim = await self._claim_either_format(ask)
-        except KeyReused:
-            self.outcome = "reused"
-            raise refusal("key-reused", "This key was used for another request.") from None
-        except InProgress:
-            self.outcome = "in_progress"
-            raise refusal("in-progress", "A request with this key is in progress.") from None
-        except Interrupted:
-            self.outcome = "interrupted"
-            problem = refusal(
-                "interrupted",
-                "An earlier attempt with this key did work, but its response was lost. The work is"
-                " not repeated.",
-            )
-            problem.headers["Idempotent-Replayed"] = "true"
-            raise problem from None
+            claim = await self._claim_either_format(purpose)
         except Exception as error:
-            if detail := _BAD_BODIES.get(sqlstate(error) or ""):
-                raise refusal("body-invalid", detail) from error
-            if is_standby(error):
-                await self._leave_standby()
+            if type(error) in _REFUSALS:
+                self.outcome, name, detail = _REFUSALS[type(error)]
+                raise refusal(name, detail) from None
+            if (code := sqlstate(error) or "") in _BAD_BODIES:
+                raise refusal("body-invalid", _BAD_BODIES[code]) from error
+            if errors.is_standby(error):
+                await self.db.disconnect()
                 raise unavailable(error) from error
-            if isinstance(error, InvalidInput):
+            if isinstance(error, errors.InvalidInput):
                 raise IdempotencyError(f"The key cannot be claimed: {error}") from error
             raise
         if claim.outcome == "replay":
             self.outcome, self.status = "replay", claim.response_status or 200
         return claim
-
-    def arguments(self) -> Begin:
-        (key, scope, stored), options = self.keyed, self.options
-        assert key is not None
-        assert stored
-        body, lease = stored.request_body, options.lease
-        return Begin(key, scope, stored.request, body, options.ttl, options.wait, lease, True)
 
     def refused(self, error: BaseException) -> BaseException:
         """Return what to raise in place of an exception."""
@@ -132,27 +103,30 @@ class Runner:
         return problem or error
 
     def report(self) -> None:
-        key, scope, stored = self.keyed
-        if key is not None and stored:
-            method, path = stored.target.method, stored.target.path.decode("latin-1")
-            self.options.report(self.outcome, OutcomeDetails(key, scope, method, path, self.status))
-
-    async def _claim_either_format(self, ask: Callable[[Begin], Awaitable[Claim]]) -> Claim:
-        try:
-            return await ask(self.arguments())
-        except KeyReused:
-            former = self.keyed.stored and self.keyed.stored.released_request_body
-            if not former:
-                raise
+        if (function := self.options["on_outcome"]) and self.arguments:
+            (key, scope, *_), (method, path, _query) = self.arguments, self.incoming.target()
+            details = OutcomeDetails(key, scope, method, path.decode("latin-1"), self.status)
             try:
-                claim = await ask(self.arguments()._replace(request_body=former))
-            except (InProgress, Interrupted):
-                raise KeyReused from None
-            if claim.outcome != "replay":
-                raise
-            return claim
+                function(self.outcome) if takes(function, 1) else function(self.outcome, details)
+            except Exception:
+                # The work may have committed, so the response has to go out.
+                logger.exception("on_outcome failed.")
 
-    async def _leave_standby(self) -> None: ...
+    async def _claim_either_format(self, purpose: Purpose | None) -> Claim:
+        assert self.arguments
+        try:
+            return await claim_key(self.db, self.arguments, purpose)
+        except KeyReused:
+            if not (former := self.stored and self.stored.released_request_body):
+                raise
+            await self._start_over()
+            with suppress(InProgress, Interrupted):
+                again = self.arguments._replace(request_body=former)
+                if (claim := await claim_key(self.db, again, purpose)).outcome == "replay":
+                    return claim
+            raise
+
+    async def _start_over(self) -> None: ...
 
 
 class RouteRunner(Runner, ABC):
@@ -163,26 +137,60 @@ class RouteRunner(Runner, ABC):
 
     db: Database
 
-    def __init__(self, options: Options, name: str) -> None:
-        super().__init__(options)
-        self.name = name
-        self.watch = Watch(f"The view {name}", options.other_connections)
-        self.is_open = False
+    def __init__(self, incoming: Incoming, name: str, to_answer: Callable[[Any], Answer]) -> None:
+        super().__init__(incoming)
+        self.watch, self._to_answer = Watch(f"The view {name}", self.options), to_answer
+        self.is_open = self.is_spent_above = False
         self.is_done = False
         """Whether the view's work has committed."""
 
-    async def begin(self, db: Database, keyed: Keyed) -> Answer | None:
+    async def begin(self, db: Database, get_scope: Callable[[], object]) -> Answer | None:
         """Return a replay, or None if the view is to run."""
-        self.db, self.keyed, self.is_open = db, keyed, True
-        return await self._begin()
+        self.stored = await self.incoming.stored()
+        # The middleware will store the response under a key that it has spent.
+        is_keyless = self.is_spent_above and not self.options["key"]
+        key, scope = None if is_keyless else await read_key(self.incoming), get_scope()
+        if key is not None:
+            if scope is None:
+                raise TypeError("scope must return a str, not NoneType.")
+            if names_nobody(text := as_text(scope, "scope")):
+                raise IdempotencyError(
+                    f"The scope {text!r} was made from a user who is not authenticated, or from an"
+                    " object's address, so one client could get another's response. Authenticate"
+                    " the request before the guard runs, and return the user's id."
+                )
+            await self.identify(key, str(scope))
+        self.db, self.is_open = db, True
+        return await self._begin(str(scope))
 
-    @abstractmethod
-    def running(self) -> AbstractContextManager[object]: ...
+    def respond(
+        self, db: Database, get_scope: Callable[[], object], view: Callable[[], tuple[Any, Answer]]
+    ) -> Any:
+        """All of it, for a synchronous framework. Return the view's response, or an Answer."""
+        try:
+            if spender := spender_above():
+                self.is_spent_above = not spender.wait_for(spender.step_aside())
+            if replay := run_now(self.begin(db, get_scope)):
+                return replay
+            with self.running():
+                response, answer = view()
+            sent = run_now(self.settle(answer))
+            return response if sent == answer else sent
+        except (Exception, TryAgain) as error:
+            return run_now(self.fail(error))
+        finally:
+            try:
+                run_now(self.close())
+            finally:
+                self.report()
 
     def may_answer_with(self, error: Exception) -> bool:
         """Whether an exception may stand for a response, as one that follows a commit does."""
-        is_failure = isinstance(error, IdempotencyError) or is_transient(error)
+        is_failure = isinstance(error, IdempotencyError) or errors.is_transient(error)
         return self.watch.is_active and not is_failure and self.db.owes_commit()
+
+    @abstractmethod
+    def running(self) -> AbstractContextManager[object]: ...
 
     @abstractmethod
     async def settle(self, answer: Answer) -> Answer:
@@ -195,58 +203,30 @@ class RouteRunner(Runner, ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    async def conclude(self, answer: Answer) -> Answer:
-        """`settle` and `close` in one, for a framework that pays a thread for each."""
-        sent = await self.settle(answer)
-        await self.close()
-        return sent
-
-    def respond(self, db: Database, keyed: Keyed, view: Callable[[], tuple[Any, Answer]]) -> Any:
-        """All of it, for a synchronous framework. Return the view's response, or an Answer."""
-        try:
-            if replay := run_now(self.begin(db, keyed)):
-                return replay
-            with self.watch.watching(), self.running():
-                response, answer = view()
-            sent = run_now(self.settle(answer))
-            return response if sent == answer else sent
-        except (Exception, TryAgain) as error:
-            return run_now(self.fail(error))
-        finally:
-            try:
-                run_now(self.close())
-            finally:
-                self.report()
-
     @abstractmethod
-    async def _begin(self) -> Answer | None: ...
-
-    async def _claim(self, ask: Callable[[Begin], Awaitable[Claim]]) -> Claim:
-        is_first = True
-
-        async def ask_anew(begin: Begin) -> Claim:
-            nonlocal is_first
-            if not is_first:
-                await self._start_over()
-            is_first = False
-            return await ask(begin)
-
-        return await self.claim(ask_anew)
+    async def _begin(self, scope: str) -> Answer | None: ...
 
     async def _start_over(self) -> None:
         await self.db.end()
         self.db = self.db.afresh()
 
-    async def _leave_standby(self) -> None:
-        await self.db.disconnect()
+
+def takes(function: Callable[..., object], count: int) -> bool:
+    """Whether a function of the application's can be called with that many arguments."""
+    try:
+        with suppress(ValueError):  # Some built-in functions have no signature.
+            inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    return True
 
 
 def not_committed(error: Exception) -> Exception:
     """Return what to raise for an error of the finish or of its commit."""
-    if isinstance(error, Problem) or is_transient(error) or not sqlstate(error):
+    if isinstance(error, Problem) or errors.is_transient(error) or not sqlstate(error):
         return error
     message = "The response could not be stored or committed."
-    if is_violation(error):
+    if errors.is_violation(error):
         message += (
             f" A deferred constraint failed at the guard's commit: {str(error).splitlines()[0]}."
             " The view cannot catch that, since its own commit is only a savepoint. Guard it with"

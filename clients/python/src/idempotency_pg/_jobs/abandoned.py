@@ -1,78 +1,43 @@
 """The job that finishes the keys whose clients never came back."""
 
 import json
-from collections.abc import Callable
-from datetime import timedelta
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple
 
 from .._db.database import Database
-from .._db.watch import OtherConnections, Watch
-from .._http.kept_request import from_checkpoint
+from .._db.watch import Watch
+from .._http.kept_request import KeptRequest
 from .._http.leased import LeasedRoute, ToAnswer
 from .._http.runner import TryAgain
-from .._lease.progress import MARK, Progress, from_json
-from .._lease.public import lend
-from .._lease.settings import DEFAULT_PROVIDER_TTL, LeaseSettings
-from .._lease.with_steps import LeaseWithSteps
+from .._lease.progress import MARK, from_json
+from .._lease.with_steps import Function, LeaseWithSteps
 from .._log import logger
+from .._options import Options
 from .._sql import calls
 from .._sql.calls import Claim
 from .._sql.errors import IdempotencyError, sqlstate
+from .run import working
 
 
-class CompletionOptions(TypedDict, total=False):
-    limit: int
-    max_age: timedelta
-    renew_for: timedelta | None
-    provider_ttl: timedelta
-    other_connections: OtherConnections
-
-
-class _Counts(NamedTuple):
-    completed: int
-    failed: int
-
-
-class Completion(_Counts):
+class Completion(NamedTuple("Counts", [("completed", int), ("failed", int)])):
     """How many keys a run of `complete_abandoned` finished, and how many it left for the next."""
 
     overdue: int = 0
     """How many it left alone as too old. It is no member of the tuple, which programs unpack."""
 
 
-async def complete_abandoned(
-    db: Database,
-    function: Callable[[Any], object],
-    to_answer: ToAnswer | None,
-    *,
-    kind: str,
-    lease: timedelta,
-    limit: int = 100,
-    max_age: timedelta = timedelta(hours=23),
-    renew_for: timedelta | None = None,
-    provider_ttl: timedelta = DEFAULT_PROVIDER_TTL,
-    other_connections: OtherConnections = "refuse",
+async def run(
+    db: Database, options: Options, function: Function, to_answer: ToAnswer | None
 ) -> Completion:
-    settings = LeaseSettings(lease, kind, renew_for, provider_ttl)
-    if kind is None:
-        raise TypeError("kind must be a str, not None.")
-    if not isinstance(limit, int) or limit < 1:
-        raise ValueError(f"limit must be a positive number of keys, not {limit!r}.")
-    if not isinstance(max_age, timedelta) or max_age <= timedelta(0):
-        raise ValueError(f"max_age must be a positive datetime.timedelta, not {max_age!r}.")
-    due, overdue = await _list(db, kind, limit, max_age)
+    due, overdue = await _list(db, options)
     for scope, key in overdue:
-        logger.error(
-            "The key %r of the scope %r is too old to complete, since its provider may have"
-            " forgotten it. Ask the provider what became of it.",
-            key,
-            scope,
-        )
+        logger.error(_OVERDUE, key, scope)
     completed = failed = 0
     for scope, key in due:
-        watch = Watch(f"The job for the kind {kind!r}", other_connections)
         try:
-            completed += await _complete(db, function, settings, scope, key, to_answer, watch)
+            if held := await _recover(db, options, key, scope, to_answer):
+                async with working(held) as lease:
+                    held.returned = await held.call(function, lease)
+                completed += 1
         except (Exception, TryAgain):
             # Its release has moved the key to the end of the list.
             logger.exception("Could not complete the key %r of the scope %r.", key, scope)
@@ -83,12 +48,17 @@ async def complete_abandoned(
     return completion
 
 
-async def _list(db: Database, kind: str, limit: int, max_age: timedelta) -> list[list[list[str]]]:
+_OVERDUE = (
+    "The key %r of the scope %r is too old to complete, since its provider may have forgotten it."
+    " Ask the provider what became of it."
+)
+
+
+async def _list(db: Database, options: Options) -> list[list[list[str]]]:
+    pattern = json.dumps({**MARK, "kind": options["kind"]})
     try:
         async with db.own_transaction():
-            row = await db.fetch(
-                calls.abandoned(json.dumps({**MARK, "kind": kind}), limit, max_age)
-            )
+            row = await db.fetch(calls.abandoned(pattern, options["limit"], options["max_age"]))
     except Exception as error:
         if sqlstate(error) != "42501":
             raise
@@ -100,53 +70,30 @@ async def _list(db: Database, kind: str, limit: int, max_age: timedelta) -> list
     return [from_json(text) or [] for text in row]
 
 
-async def _recover(db: Database, scope: str, key: str, lease: timedelta) -> Claim | None:
-    """Since it was listed, the key may have been taken, finished or spent."""
+async def _recover(
+    db: Database, options: Options, key: str, scope: str, to_answer: ToAnswer | None
+) -> LeaseWithSteps | None:
+    """Since it was listed, the key may have been taken, finished, spent or used for other work."""
     try:
         await db.begin("lease")
-        # idem_recover takes a spent key too, which shows only once its lease has run out.
-        claim = Claim.of(await db.fetch(calls.recover(key, scope, timedelta(microseconds=1))))
-        if claim.outcome != "new" or (await db.fetch(calls.standing(key, scope)))[0] != "abandoned":
+        claim = Claim(key, scope, *await db.fetch(calls.recover(key, scope)))
+        if claim.outcome != "new" or (await db.fetch(calls.lookup(key, scope)))[0] != "abandoned":
             return None
-        await db.commit(calls.checkpoint(key, scope, None, lease, claim.token))
-        return claim
+        await db.commit(calls.checkpoint(claim, None, options["lease"]))
     finally:
         await db.end()
-
-
-async def _complete(
-    db: Database,
-    function: Callable[[Any], object],
-    settings: LeaseSettings,
-    scope: str,
-    key: str,
-    to_answer: ToAnswer | None,
-    watch: Watch,
-) -> bool:
-    if (claim := await _recover(db, scope, key, settings.lease)) is None:
-        return False
-    work = Progress.read(claim.checkpoint).work
-    held = LeaseWithSteps(db, settings, scope, key, claim, from_json(work.get("request")), watch)
-    try:
-        if work.get("kind") != settings.kind:
-            await held.release()
-            return False
-        if "http" in work:
-            if to_answer is None:
-                raise TypeError(
-                    "This key belongs to a route. Import complete_abandoned from the module of its"
-                    " framework, such as idempotency_pg.fastapi."
-                )
-            request = from_checkpoint(work["http"])
-            held = LeasedRoute(db, settings, scope, key, claim, request, watch, to_answer)
-        await db.let_go()
-        held.start()
-        with lend(held) as lease:
-            result = await held.call(function, lease)
-        await held.end(result)
-        return True
-    except (Exception, TryAgain):
-        await held.release()
-        raise
-    finally:
-        await held.close()
+    watch = Watch(f"The job for the kind {options['kind']!r}", options)
+    held = LeaseWithSteps(db, options, claim, None, watch)
+    work = held.progress.work
+    if work.get("kind") == options["kind"] and "http" not in work:
+        held.request = from_json(work.get("request"))
+        return held
+    if work.get("kind") == options["kind"] and to_answer:
+        return LeasedRoute(to_answer, db, options, claim, KeptRequest.of(work["http"]), watch)
+    await held.release()
+    if work.get("kind") == options["kind"]:
+        raise TypeError(
+            "This key belongs to a route. Import complete_abandoned from the module of its"
+            " framework, such as idempotency_pg.fastapi."
+        )
+    return None

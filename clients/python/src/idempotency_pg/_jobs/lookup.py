@@ -8,7 +8,7 @@ from typing import Any
 from .._db.database import Database
 from .._http.answer import Answer
 from .._lease.progress import Progress, from_json
-from .._lease.settings import require_text
+from .._options import require_text
 from .._sql import calls
 
 
@@ -29,8 +29,8 @@ class KeyState:
 
 async def lookup(db: Database, key: str, scope: str) -> KeyState:
     require_text(key=key, scope=scope)
-    *row, expires_at = await db.read(calls.lookup(key, scope))
-    claim = calls.Claim.of(tuple(row))
+    *row, expires_at = await db.read(calls.lookup(key, scope, f"{calls.CLAIM_COLUMNS}, expires_at"))
+    claim = calls.Claim(key, scope, *row)
     progress, is_route = Progress.read(claim.checkpoint), claim.response_status is not None
     return KeyState(
         claim.outcome,

@@ -1,82 +1,56 @@
 """once and leased, on any connection or session."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
-from datetime import timedelta
-from typing import Any, TypedDict
+from typing import Any, NamedTuple
 
 from .._db.database import Database
-from .._db.watch import OtherConnections, Watch
-from .._lease.base import NO_LEASE, offering
-from .._lease.claim import claim_in_transaction
-from .._lease.nesting import pointing_to_the_leased_route
+from .._db.watch import Watch
+from .._http.runner import TryAgain
+from .._lease.base import NO_LEASE
+from .._lease.claim import claim_key
 from .._lease.progress import as_stored, from_json, to_json
 from .._lease.public import lend
-from .._lease.settings import LeaseSettings, require_text
 from .._lease.with_steps import LeaseWithSteps
+from .._log import warn_once
+from .._options import Options, require_text
 from .._sql import calls
 from .._sql.calls import Begin, Claim
-from .._sql.errors import KeyReused
+from .._sql.errors import InProgress, KeyReused
 
 # For a decorator, a function of the arguments of each call.
 Key = str | Callable[..., str]
 
 
-class OnceOptions(TypedDict, total=False):
-    request: object
-    ttl: timedelta | None
-    wait: timedelta | None
-    other_connections: OtherConnections
-
-
-class LeasedOptions(OnceOptions, total=False):
-    kind: str | None
-    renew_for: timedelta | None
-    provider_ttl: timedelta
-
-
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     key: Any
     scope: Any
-    request: Any = None
-    ttl: timedelta | None = None
-    wait: timedelta | None = None
-    other_connections: OtherConnections = "refuse"
+    request: Any
+    options: Options
     function: str | None = None
     """The name of a decorated function, which is part of the request."""
 
-    def for_call(
-        self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> Job:
-        key, scope, request = (
-            value(*args, **kwargs) if callable(value) else value
-            for value in (self.key, self.scope, self.request)
-        )
-        named = function if hasattr(function, "__qualname__") else type(function)
-        name = f"{named.__module__}.{named.__qualname__}"
-        return replace(self, key=key, scope=scope, request=request, function=name)
+    def for_call(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Job":
+        key, scope, request = (v(*args, **kwargs) if callable(v) else v for v in self[:3])
+        named: Any = function if hasattr(function, "__qualname__") else type(function)
+        return Job(key, scope, request, self.options, f"{named.__module__}.{named.__qualname__}")
 
     def watch(self) -> Watch:
-        return Watch(f"The job {self.function or repr(self.scope)}", self.other_connections)
+        return Watch(f"The job {self.function or repr(self.scope)}", self.options)
 
-    async def claim(self, db: Database, lease: timedelta | None = None) -> Claim:
-        require_text(key=self.key, scope=self.scope)
-        calls.require_durations(ttl=self.ttl, wait=self.wait)
-        function = self.function.encode() if self.function else None
-        request = to_json(self.request)
-        begin = Begin(self.key, self.scope, request, function, self.ttl, self.wait, lease)
+    async def claim(self, db: Database) -> Claim:
+        key, scope, request, options, function = self
+        require_text(key=key, scope=scope)
+        name, lease = function.encode() if function else None, options["lease"]
+        begin = Begin(key, scope, to_json(request), name, options["ttl"], options["wait"], lease)
         try:
-            return await claim_in_transaction(db, begin, "lease" if lease else "job")
+            return await claim_key(db, begin, "lease" if lease else "job")
         except KeyReused:
             if function is None:
                 raise
         await db.end()
         # Version 0.3.0 stored no function's name, and neither does a `with` block.
-        return await replace(self, function=None).claim(db, lease)
+        return await self._replace(function=None).claim(db)
 
 
 class Attempt:
@@ -96,17 +70,16 @@ class Attempt:
 async def once(db: Database, job: Job) -> AsyncIterator[Attempt]:
     watch = job.watch()
     try:
-        claim = await job.claim(db)
-        attempt = Attempt(claim)
+        attempt = Attempt(claim := await job.claim(db))
         await db.mark()
         watch.start(db)
-        with watch.watching(), offering(NO_LEASE):
+        with watch.watching(holder=NO_LEASE):
             yield attempt
         watch.stop()
         if claim.outcome == "new":
             attempt.result = as_stored(attempt.result)
             await watch.require_intact()
-            await db.record(calls.finish(job.key, job.scope, to_json(attempt.result)))
+            await db.record(calls.finish(claim, to_json(attempt.result)))
             await db.commit()
         else:
             # A block that forgot to ask is_new must still not commit twice.
@@ -119,24 +92,39 @@ async def once(db: Database, job: Job) -> AsyncIterator[Attempt]:
 
 
 @asynccontextmanager
-async def leased(db: Database, job: Job, settings: LeaseSettings) -> AsyncIterator[Any]:
+async def leased(db: Database, job: Job) -> AsyncIterator[Any]:
     await db.require_no_transaction()
+    watch, advice = job.watch(), ""
+    # On a second connection, that works until the pool is full.
+    if watch.outer and watch.outer.is_active and not watch.outer.is_leased:
+        advice = (
+            f"{watch.outer.name} calls leased() while its guard holds a transaction open. Give"
+            " @idempotent the option lease instead, and make the call with current_lease().step()."
+        )
+        warn_once(advice)
     try:
-        watch, request = job.watch(), as_stored(job.request)
-        with pointing_to_the_leased_route():
-            claim = await job.claim(db, settings.lease)
-        held = LeaseWithSteps(db, settings, job.scope, job.key, claim, request, watch)
+        request = as_stored(job.request)
+        held = LeaseWithSteps(db, job.options, await job.claim(db), request, watch)
         await db.commit(held.first_checkpoint())
+    except InProgress as error:
+        raise InProgress(f"{error} {advice}".strip()) from None
     finally:
         await db.end()
+    async with working(held) as lease:
+        yield lease
+
+
+@asynccontextmanager
+async def working(held: LeaseWithSteps) -> AsyncIterator[Any]:
+    """Goes around the application's code, once the claim has committed."""
     try:
-        await db.let_go()
+        await held.db.let_go()
         held.start()
         with lend(held) as lease:
             yield lease
         if held.is_new:
             await held.end()
-    except Exception:
+    except (Exception, TryAgain):
         await held.release()
         raise
     finally:

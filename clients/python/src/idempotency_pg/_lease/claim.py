@@ -4,60 +4,35 @@ Duplicates that waited for a lease inside idem_begin could take all the connecti
 the owner could then not finish. So they ask again and again, with no connection in between.
 """
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from .._db.database import Database, Purpose, Server
-from .._sql.calls import Begin, Call, Claim, Row
+from .._sql.calls import Begin, Claim
 from .._sql.errors import InProgress, Interrupted
 
 
-async def claim_in_transaction(db: Database, begin: Begin, purpose: Purpose) -> Claim:
-    """The caller ends the transaction, whatever happens."""
-
-    async def fetch(call: Call) -> Row:
-        await db.begin(purpose)
-        return await db.fetch(call)
-
-    async def let_go() -> None:
-        await db.commit()  # The view may yet need what its dependencies wrote.
-        await db.end()
-        await db.let_go()
-
-    return await _claim(db, begin, fetch, let_go)
-
-
-async def claim_apart(db: Server, begin: Begin) -> Claim:
-    return await _claim(db, begin, db.fetch_apart)
-
-
-async def pause(db: Server, seconds: float) -> None:
-    if db.is_async:
-        await asyncio.sleep(seconds)
-    else:
-        time.sleep(seconds)  # noqa: ASYNC251
-
-
-async def _claim(
-    db: Server,
-    begin: Begin,
-    fetch: Callable[[Call], Awaitable[Row]],
-    let_go: Callable[[], Awaitable[None]] | None = None,
-) -> Claim:
+async def claim_key(db: Server, begin: Begin, purpose: Purpose | None = None) -> Claim:
+    """With a purpose it begins a transaction, which the caller ends whatever happens."""
     deadline, interval = time.monotonic(), 0.01
     if begin.lease and begin.wait:
         deadline += begin.wait.total_seconds()
-        begin = begin._replace(wait=min(begin.wait, timedelta(0)))  # A negative one is refused.
+        begin = begin._replace(wait=timedelta(0))
     name = f"The key {begin.key!r} of the scope {begin.scope!r}"
-    while (claim := Claim.of(await fetch(begin.call()))).outcome == "in_progress":
+    own = db if purpose and isinstance(db, Database) else None
+    while True:
+        if own and purpose:
+            await own.begin(purpose)
+        row = await (own.fetch if own else db.fetch_apart)(begin.call())
+        if row[0] in ("new", "replay"):
+            return Claim(begin.key, begin.scope, *row[:8])
+        if row[0] != "in_progress":
+            raise Interrupted(f"{name} was interrupted after some work, which is not repeated.")
         if (left := deadline - time.monotonic()) <= 0:
             raise InProgress(f"{name} is in progress.")
-        if let_go:
-            await let_go()
-        await pause(db, min(interval, left))
+        if own:
+            await own.commit()  # The view may yet need what its dependencies wrote.
+            await own.end()
+            await own.let_go()
+        await db.pause(min(interval, left))
         interval = min(interval * 2, 0.25)
-    if claim.outcome not in ("new", "replay"):
-        raise Interrupted(f"{name} was interrupted after it had done work, which is not repeated.")
-    return claim

@@ -7,9 +7,13 @@ would refuse a NUL, reorder members and respell numbers.
 
 import hashlib
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
+
+from .._options import require_text
+from .._sql.calls import Claim
+from .._sql.errors import InvalidInput
 
 MARK = {"idempotency-pg": 1}
 
@@ -27,9 +31,12 @@ def as_stored(value: object) -> Any:
     return from_json(to_json(value))
 
 
-def step_key(scope: str, key: str, name: str) -> str:
+def step_key(claim: Claim, name: str) -> str:
     """The key to pass on. It must never change, or a retry after an upgrade would pay again."""
-    text = json.dumps([scope, key, name], ensure_ascii=False, separators=(",", ":"))
+    require_text(name=name)
+    if not name:
+        raise InvalidInput("A step's name must not be empty.")
+    text = json.dumps([claim.scope, claim.key, name], ensure_ascii=False, separators=(",", ":"))
     octets = bytearray(hashlib.sha256(text.encode()).digest()[:16])
     octets[6] = octets[6] & 0x0F | 0x80
     octets[8] = octets[8] & 0x3F | 0x80
@@ -53,9 +60,6 @@ class Progress:
         if not _is_envelope(stored):
             return Progress(text)
         return Progress(to_json(stored.pop("checkpoint", None)), stored.pop("steps"), stored)
-
-    def with_step(self, name: str, result: str) -> "Progress":
-        return replace(self, steps={**self.steps, name: result})
 
     def to_store(self) -> str:
         own = from_json(self.checkpoint)

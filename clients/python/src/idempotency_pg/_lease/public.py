@@ -1,18 +1,16 @@
 """The lease as the application sees it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
-from .._context import holding
-from .._coroutines import run_now
+from .._context import context
+from .._coroutines import T, run_now
 from .._sql.errors import TransactionError
-from .base import offering
 from .progress import as_stored, from_json
-from .with_steps import LeaseWithSteps
+from .with_steps import Function, LeaseWithSteps
 
-T = TypeVar("T")
+Extra = Function | None
 
 
 class LeaseState:
@@ -24,8 +22,8 @@ class LeaseState:
         """Whether the work is still to be done, or to be completed."""
         self.attempt: int = held.claim.attempt
         """1 at first, and one more after each takeover."""
-        self.key: str = held.key
-        self.scope: str = held.scope
+        self.key: str = held.claim.key
+        self.scope: str = held.claim.scope
         self.request: Any = held.request
         """A job's `request`, or a route's request. `complete_abandoned` has it too."""
         self._checkpoint: tuple[str | None, Any] = None, None
@@ -63,12 +61,7 @@ class Lease(LeaseState):
     """What `leased` gives its block, and what `current_lease` returns."""
 
     def step(
-        self,
-        name: str,
-        call: Callable[[str], object],
-        writes: Callable[[Any], object] | None = None,
-        *,
-        to_json: Callable[[Any], object] | None = None,
+        self, name: str, call: Function, writes: Extra = None, *, to_json: Extra = None
     ) -> Any:
         """Make an outside call, unless an earlier attempt has saved its result, and return that.
 
@@ -96,12 +89,7 @@ class AsyncLease(LeaseState):
     """Like `Lease`, on an asynchronous connection or session."""
 
     async def step(
-        self,
-        name: str,
-        call: Callable[[str], object],
-        writes: Callable[[Any], object] | None = None,
-        *,
-        to_json: Callable[[Any], object] | None = None,
+        self, name: str, call: Function, writes: Extra = None, *, to_json: Extra = None
     ) -> Any:
         """Like `Lease.step`. The functions may be async."""
         return await self._held.step(name, call, writes, to_json)
@@ -116,22 +104,16 @@ class AsyncLease(LeaseState):
         return result
 
 
-_current: ContextVar[LeaseState | None] = ContextVar("idempotency_pg lease", default=None)
-
-
 @contextmanager
 def lend(held: LeaseWithSteps) -> Iterator[Any]:
     """Goes around the application's code, and gives it its lease."""
     lease = (AsyncLease if held.db.is_async else Lease)(held)
-    with holding(_current, lease), held.watch.watching(), offering(held):
+    with held.watch.watching(holder=held, lease=lease):
         yield lease
 
 
 def current_lease() -> Any:
     """The Lease or AsyncLease of the view or the job that is running."""
-    lease = _current.get()
-    if lease is None:
-        raise TransactionError(
-            "There is no lease here. Give @idempotent the option lease, or use leased()."
-        )
-    return lease
+    if lease := context().lease:
+        return lease
+    raise TransactionError("There is no lease. Give @idempotent the option lease, or use leased().")

@@ -9,63 +9,52 @@ from contextvars import Context
 
 from .._coroutines import run_now
 from .._log import logger
+from .._options import Options, seconds
 from .._sql.errors import LeaseLost, sqlstate
-from .settings import DEFAULT_RENEW_FOR, LeaseSettings
 
 
 class Renewal:
-    def __init__(self, settings: LeaseSettings, renew: Callable[[], Awaitable[None]]) -> None:
-        limit = DEFAULT_RENEW_FOR if settings.renew_for is None else settings.renew_for
-        self._deadline = time.monotonic() + limit.total_seconds()
-        self._interval = settings.lease.total_seconds() / 3
-        self._renew = renew
-        self._thread: tuple[threading.Thread, threading.Event] | None = None
-        self._task: tuple[asyncio.Task[None], asyncio.Event] | None = None
+    def __init__(
+        self, options: Options, renew: Callable[[], Awaitable[None]], is_async: bool
+    ) -> None:
+        self._deadline = time.monotonic() + seconds(options["renew_for"])
+        self._interval, self._renew = seconds(options["lease"]) / 3, renew
+        self._stop = asyncio.Event() if is_async else threading.Event()
+        self._worker: threading.Thread | asyncio.Task[None] | None = None
         self.lost: LeaseLost | None = None
 
-    def start(self, is_async: bool) -> None:
-        if time.monotonic() >= self._deadline:
-            return
-        if is_async:
-            self._start_task(asyncio.Event())
+    def start(self) -> None:
+        if isinstance(self._stop, asyncio.Event):
+            # In the application's context, a renewal would be taken for one of its statements.
+            self._worker = Context().run(asyncio.create_task, self._run())
         else:
-            self._start_thread(threading.Event())
+            thread = threading.Thread(target=lambda: run_now(self._run()), daemon=True)
+            thread.name = "idempotency_pg renewal"
+            thread.start()
+            self._worker = thread
 
     async def stop(self) -> None:
         """Waits for a renewal that is under way, since it may be using the caller's connection."""
-        if self._thread:
-            self._thread[1].set()
-            self._thread[0].join()
-        elif self._task:
-            self._task[1].set()
-            await asyncio.shield(self._task[0])
+        self._stop.set()
+        if isinstance(self._worker, threading.Thread):
+            self._worker.join()
+        elif self._worker:
+            await asyncio.shield(self._worker)
 
-    def _start_thread(self, stop: threading.Event) -> None:
-        async def pause() -> bool:
-            return stop.wait(self._interval)
-
-        thread = threading.Thread(
-            target=lambda: run_now(self._run(pause)), name="idempotency_pg renewal", daemon=True
-        )
-        thread.start()
-        self._thread = thread, stop
-
-    def _start_task(self, stop: asyncio.Event) -> None:
-        async def pause() -> bool:
+    async def _is_due(self) -> bool:
+        if isinstance(self._stop, threading.Event):
+            self._stop.wait(self._interval)
+        else:
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(stop.wait(), self._interval)
-            return stop.is_set()
+                await asyncio.wait_for(self._stop.wait(), self._interval)
+        return not self._stop.is_set() and time.monotonic() < self._deadline
 
-        # In the application's context, a renewal would be taken for one of its statements.
-        self._task = Context().run(asyncio.create_task, self._run(pause)), stop
-
-    async def _run(self, pause: Callable[[], Awaitable[bool]]) -> None:
-        while not await pause() and time.monotonic() < self._deadline:
+    async def _run(self) -> None:
+        while not self.lost and await self._is_due():
             try:
                 await self._renew()
             except LeaseLost as error:
                 self.lost = error
-                return
             except Exception as error:
                 # While the key's row is locked, nobody can take the key over.
                 if sqlstate(error) != "55P03":

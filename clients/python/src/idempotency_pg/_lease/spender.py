@@ -3,29 +3,30 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NoReturn
 
+from .._context import context, within
 from .._db import hook
 from .._db.database import Server
 from .._db.link import Link
 from .._log import logger
+from .._options import Options, seconds
 from .._sql import calls
 from .._sql.calls import Begin, Call, Claim
 from .._sql.errors import IdempotencyError, LeaseLost, TransactionError
 from .._sql.statements import command
-from .base import BaseLease, offering
-from .claim import claim_apart, pause
+from .base import BaseLease
+from .claim import claim_key
 from .progress import step_key
-from .settings import LeaseSettings
 
 # The server cannot see a deadlock that passes through this process.
 _PATIENCE_SECONDS = 1.0
 
 
 class Spender(BaseLease):
-    def __init__(self, db: Server, settings: LeaseSettings, begin: Begin, claim: Claim) -> None:
-        super().__init__(db, settings, begin.scope, begin.key, claim)
+    def __init__(self, db: Server, options: Options, begin: Begin, claim: Claim) -> None:
+        super().__init__(db, options, claim)
         self._begin = begin
         self._lock = threading.Lock()
         self._commits = 0  # How many are under way.
@@ -33,18 +34,14 @@ class Spender(BaseLease):
         self._is_counted_on = False  # Whether a commit under way needs the row to stay unchanged.
         self.may_be_spent = False
         """Whether a COMMIT with a spend was sent. Its answer may have been lost."""
-        self._watches_until = 0.0
+        self._watches_until = float("inf")
 
     @property
     def is_watching(self) -> bool:
-        return not self.is_spent and (
-            not self.is_finished or time.monotonic() < self._watches_until
-        )
+        return not self.is_spent and time.monotonic() < self._watches_until
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        with hook.watched(spender=self, is_apart=False), offering(self):
-            yield
+    def watching(self) -> AbstractContextManager[None]:
+        return within(spender=self, holder=self, is_apart=False)
 
     def commit(self, link: Link, send: hook.Send) -> None:
         with self._committing(link) as (is_here, is_undisturbed):
@@ -56,7 +53,7 @@ class Spender(BaseLease):
                 is_here = is_here and not (has_written and has_snapshot)
                 if has_written and not is_here:
                     self.wait_for(self.spend())
-            row = link.fetch_unless_failed(self._spend_call()) if is_here else None
+            row = link.fetch_unless_failed(calls.spend(self.claim)) if is_here else None
             self.may_be_spent |= (spends := bool(row and row[0]))
             send()
             self.is_spent |= spends
@@ -68,7 +65,7 @@ class Spender(BaseLease):
         with self._committing(link) as (_, is_undisturbed):
             if not is_undisturbed:
                 return False
-            row = link.run_with(statement, self._spend_call())
+            row = link.run_with(statement, calls.spend(self.claim))
             self.is_spent |= bool(row and row[0])
             return row is not None
 
@@ -80,7 +77,7 @@ class Spender(BaseLease):
 
     async def provider_key(self, name: str) -> str | None:
         if self.is_finished and self.is_watching:
-            return step_key(self.scope, self.key, name)  # A retry may make the same call.
+            return step_key(self.claim, name)  # A retry may make the same call.
         return await super().provider_key(name)
 
     async def close(self, may_go_on: bool = False) -> None:
@@ -89,11 +86,11 @@ class Spender(BaseLease):
         With `may_go_on`, the view may still be running, as after a timeout. For one more lease, a
         write of its must then claim the key again.
         """
-        deadline = time.monotonic() + self.settings.lease.total_seconds()
+        deadline = time.monotonic() + seconds(self.options["lease"])
         self._watches_until = deadline if may_go_on else 0.0
         self.is_finished = True
         while self._commits and time.monotonic() < deadline:
-            await pause(self.db, 0.005)
+            await self.db.pause(0.005)
         await self._renewal.stop()
 
     async def abandon(self) -> None:
@@ -102,39 +99,35 @@ class Spender(BaseLease):
 
     async def give_up(self) -> bool:
         """Free the key for a retry. Return false if the database knows it to be spent."""
-        token = self.claim.token
         if self.is_spent:
             return False
         # A provider may know of this request, so no other request may have its key.
         if self.has_given_key or self.claim.attempt > 1:
             await self.release()
-        elif not (await self.db.fetch_apart(calls.forget(self.key, self.scope, token)))[0]:
+        elif not (await self.db.fetch_apart(calls.forget(self.claim)))[0]:
             self.is_spent = True
         return not self.is_spent
 
     async def release(self) -> None:
-        await self.db.fetch_apart(calls.release(self.key, self.scope, self.claim.token))
+        await self.db.fetch_apart(calls.release(self.claim))
 
     async def step_aside(self) -> bool:
         """Leave the key to a route's own guard. Return false if it is too late for that."""
-        if self.is_spent or self.is_finished:
-            return not self.is_spent
-        if not await self.give_up():
-            return False
-        await self.close()
-        return True
+        if not self.is_finished and await self.give_up():
+            await self.close()
+        return not self.is_spent
 
     async def _spend_late(self) -> None:
         if not self.is_watching:
             return
         try:
-            claim = await claim_apart(self.db, self._begin._replace(wait=None))
+            claim = await claim_key(self.db, self._begin._replace(wait=None))
         except IdempotencyError:
             claim = None
         if not claim or claim.outcome != "new":
             raise LeaseLost("This write came after its request failed, and the key is not free.")
         self.claim = claim
-        await self._change(calls.spend(self.key, self.scope, claim.token, force=True))
+        await self._change(calls.spend(claim, force=True))
         self.is_spent = True
         await self.release()
 
@@ -155,16 +148,13 @@ class Spender(BaseLease):
                 self._commits -= 1
                 self._is_counted_on &= not is_undisturbed
 
-    def _spend_call(self) -> Call:
-        return calls.spend(self.key, self.scope, self.claim.token)
-
     async def _change(self, call: Call) -> None:
         # A commit that counts on an unchanged row gets time to end. No later one counts on it.
         with self._lock:
             self._has_changed = True
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while self._is_counted_on and time.monotonic() < deadline:
-            await pause(self.db, 0.005)
+            await self.db.pause(0.005)
         await super()._change(call)
 
     async def _renew(self) -> None:
@@ -182,10 +172,8 @@ class Nobody:
     def __init__(self, cause: BaseException | None) -> None:
         self.is_watching, self._cause = True, cause
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        with hook.watched(spender=self, is_apart=False), offering(_NOBODY):
-            yield
+    def watching(self) -> AbstractContextManager[None]:
+        return within(spender=self, holder=_NOBODY, is_apart=False)
 
     def commit(self, link: Link, send: hook.Send) -> None:
         if link.has_written():
@@ -214,7 +202,7 @@ _NOBODY = (
 
 def spender_above() -> Spender | None:
     """A route's guard calls this first, and then has the Spender step aside."""
-    spender = hook.watchers().spender
+    spender = context().spender
     if isinstance(spender, Nobody):
         spender.is_watching = False
     return spender if isinstance(spender, Spender) else None

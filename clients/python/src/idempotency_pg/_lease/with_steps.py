@@ -1,8 +1,8 @@
 """The lease of a job or a route, from its claim through its steps to the finish or the release."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from inspect import isawaitable, iscoroutine
 from typing import Any
@@ -10,19 +10,12 @@ from typing import Any
 from .._db.database import Database
 from .._db.watch import Watch
 from .._log import logger
-from .._sql import calls
+from .._options import Options
+from .._sql import calls, errors
 from .._sql.calls import Call, Claim
-from .._sql.errors import (
-    InvalidInput,
-    LeaseLost,
-    TransactionError,
-    is_unavailable,
-    is_violation,
-    sqlstate,
-)
+from .._sql.errors import InvalidInput, LeaseLost, TransactionError
 from .base import BaseLease
 from .progress import Progress, as_stored, from_json, step_key, to_json
-from .settings import LeaseSettings, require_name
 
 # Each step stores all the earlier ones again, so their cost grows with the square of their number.
 MAX_STEPS = 100
@@ -35,19 +28,12 @@ class LeaseWithSteps(BaseLease):
 
     db: Database
 
-    def __init__(
-        self,
-        db: Database,
-        settings: LeaseSettings,
-        scope: str,
-        key: str,
-        claim: Claim,
-        request: Any,
-        watch: Watch,
-    ) -> None:
-        super().__init__(db, settings, scope, key, claim)
+    def __init__(self, db: Database, options: Options, claim: Claim, request: Any, watch: Watch):
+        super().__init__(db, options, claim)
         self.request, self.watch = request, watch
         self.result: Any = from_json(claim.response)
+        self.returned: object = None
+        """What the application's function has returned, for `end`."""
         self.progress = Progress.read(claim.checkpoint)
         self.is_new = claim.outcome == "new"
         self._steps_taken: set[str] = set()
@@ -65,8 +51,8 @@ class LeaseWithSteps(BaseLease):
 
     def first_checkpoint(self) -> Call | None:
         """Stores what `complete_abandoned` needs. It must commit together with the claim."""
-        progress, kind = self.progress, self.settings.kind
-        if not self.is_new or kind is None or "kind" in progress.work:
+        progress, kind = self.progress, self.options["kind"]
+        if not (self.is_new and self.claim.token and kind) or "kind" in progress.work:
             return None
         self._withdrawn = progress
         self.progress = replace(progress, work={**progress.work, "kind": kind, **self._work()})
@@ -100,7 +86,7 @@ class LeaseWithSteps(BaseLease):
     async def step(
         self, name: str, call: Function, writes: Function | None, convert: Function | None
     ) -> Any:
-        require_name(name)
+        key = step_key(self.claim, name)
         self._require_no_step()
         self._require_no_doubt()
         self._running_step = name
@@ -113,7 +99,7 @@ class LeaseWithSteps(BaseLease):
                     " Give each step a name of its own."
                 )
             if name not in self.progress.steps:
-                await self._take_step(name, call, writes, convert)
+                await self._take_step(name, key, call, writes, convert)
         finally:
             self._running_step = None
         self._steps_taken.add(name)
@@ -135,14 +121,21 @@ class LeaseWithSteps(BaseLease):
         self.is_finished, self._finish_failure = True, None
         self._is_unconfirmed = self.db.in_transaction()
 
-    async def end(self, result: object = None) -> None:
+    async def end(self) -> None:
         """The application's code has returned. Finish the key if it has not."""
         self.watch.stop()
-        await self._commit_own_finish()
-        if self._finish_failure:
-            raise self._finish_failure
+        # First commit the finish that the application has called, if any, and learn if it stands.
+        if self.is_finished and await self.db.has_failed() and not await self.db.keep_for_decline():
+            await self.db.discard()
+        if self.is_finished and await self.db.may_have_lost_finish():
+            await self._confirm()
+        if self.is_finished:
+            await self.db.let_go()
+            await self._confirm()
         if not self.is_finished:
-            await self._finish_and_commit(result)
+            await self.finish(await self._last_result())
+            await self.db.let_go()
+            self._is_unconfirmed = False
 
     async def release(self) -> None:
         """Raises nothing: the cause of the release matters more, and the lease ends by itself."""
@@ -154,12 +147,12 @@ class LeaseWithSteps(BaseLease):
             if self._withdrawn:
                 # The client may have been told that its request failed, so no job may complete it.
                 await self.db.record(self._checkpoint(self._withdrawn))
-            await self.db.record(calls.release(self.key, self.scope, self.claim.token))
+            await self.db.record(calls.release(self.claim))
             await self.db.let_go()
         except LeaseLost:
             pass
         except Exception:
-            logger.warning("Could not release the key %r.", self.key, exc_info=True)
+            logger.warning("Could not release the key %r.", self.claim.key, exc_info=True)
 
     async def close(self) -> None:
         """After a cancellation the key is not released, since its call may still be under way."""
@@ -185,12 +178,17 @@ class LeaseWithSteps(BaseLease):
     def _work(self) -> dict[str, object]:
         return {} if self.request is None else {"request": to_json(self.request)}
 
+    async def _last_result(self) -> object:
+        if self._finish_failure:
+            raise self._finish_failure
+        return self.returned
+
     def _finish_call(self, result: object) -> Call:
         self.result = as_stored(self.result if result is None else result)
-        return calls.finish(self.key, self.scope, to_json(self.result), token=self.claim.token)
+        return calls.finish(self.claim, to_json(self.result))
 
     async def _take_step(
-        self, name: str, call: Function, writes: Function | None, convert: Function | None
+        self, name: str, key: str, call: Function, writes: Function | None, convert: Function | None
     ) -> None:
         with self._noting_failure(name):
             if self._renewal.lost:
@@ -199,46 +197,41 @@ class LeaseWithSteps(BaseLease):
                 raise InvalidInput(f"A lease can have at most {MAX_STEPS} steps.")
             await self.db.require_no_transaction()
             await self.db.let_go()
-            # A request without a key has a random one, so its steps still get keys of their own.
-            key = await self.provider_key(name) or step_key(self.scope, self.key, name)
+            await self.provider_key(name)
         result = await self.call(call, key)
 
         with self._noting_failure(name), _naming_step(name):
             result = await self.call(convert, result) if convert else result
-            progress = self.progress.with_step(name, json.dumps(result, allow_nan=False))
-        async with self._step_transaction(name):
-            # First, so that an owner that was taken over writes nothing.
-            with self._noting_failure(name), _naming_step(name):
-                await self._record(self._checkpoint(progress))
-            if writes:
-                await self.db.mark()
-                await self.call(writes, json.loads(progress.steps[name]))
-                # After an error that the writes have caught, COMMIT would roll back in silence.
-                await self.db.record(calls.NOTHING)
-        self.progress = progress
-        self._step_failures.pop(name, None)
-        await self.db.let_go()
-
-    @asynccontextmanager
-    async def _step_transaction(self, name: str) -> AsyncIterator[None]:
-        self._row_is_locked, in_writes, in_commit = True, False, False
+            text = json.dumps(result, allow_nan=False)
+        progress = replace(self.progress, steps={**self.progress.steps, name: text})
+        self._row_is_locked, stage = True, "begin"
         try:
             async with self.db.own_transaction():
-                in_writes = True
-                yield
-                in_writes, in_commit = False, True
+                stage = "writes"
+                # First, so that an owner that was taken over writes nothing.
+                with self._noting_failure(name), _naming_step(name):
+                    await self._record(self._checkpoint(progress))
+                if writes:
+                    await self.db.mark()
+                    await self.call(writes, json.loads(text))
+                    # After an error that the writes have caught, COMMIT would roll back in silence.
+                    await self.db.record(calls.NOTHING)
+                stage = "commit"
         except Exception as error:
-            if in_commit:
+            if stage == "commit":
                 self._note_failed_commit(error)
-            if not (in_writes or is_violation(error)):
+            if stage != "writes" and not errors.is_violation(error):
                 self._step_failures[name] = error
             raise
         finally:
             self._row_is_locked = False
+        self.progress = progress
+        self._step_failures.pop(name, None)
+        await self.db.let_go()
 
     def _note_failed_commit(self, error: Exception) -> None:
         # Only the server's own refusal proves that nothing was committed.
-        if not sqlstate(error) or is_unavailable(error):
+        if not errors.sqlstate(error) or errors.is_unavailable(error):
             self._doubt = error
 
     def _require_no_doubt(self) -> None:
@@ -254,29 +247,14 @@ class LeaseWithSteps(BaseLease):
             self._step_failures[name] = error
             raise
 
-    async def _commit_own_finish(self) -> None:
-        """Commit the finish that the application has called, if any, and learn if it stands."""
-        if self.is_finished and await self.db.has_failed() and not await self.db.keep_for_decline():
-            await self.db.discard()
-        if self.is_finished and await self.db.may_have_lost_finish():
-            await self._confirm()
-        if self.is_finished:
-            await self.db.let_go()
-            await self._confirm()
-
-    async def _finish_and_commit(self, result: object) -> None:
-        await self.finish(result)
-        await self.db.let_go()
-        self._is_unconfirmed = False
-
     async def _confirm(self) -> None:
         """Only the database knows whether the application has committed or rolled back."""
         if not (self._is_unconfirmed and self.claim.token):
             return
-        status, attempt, checkpoint = await self.db.read(calls.standing(self.key, self.scope))
+        status, attempt, checkpoint = await self.db.read(calls.lookup(*self.claim[:2]))
         if status != "absent" and attempt != self.claim.attempt:
             self.is_finished = False
-            raise LeaseLost(f"Another attempt has taken over the key {self.key!r}.")
+            raise LeaseLost(f"Another attempt has taken over the key {self.claim.key!r}.")
         if status in ("in_progress", "abandoned", "interrupted"):
             self.progress = Progress.read(checkpoint)
             if self.is_finished:
@@ -304,8 +282,9 @@ class LeaseWithSteps(BaseLease):
             )
 
     def _checkpoint(self, progress: Progress | None) -> Call:
-        text = progress.to_store() if progress else None
-        return calls.checkpoint(self.key, self.scope, text, self.settings.lease, self.claim.token)
+        return calls.checkpoint(
+            self.claim, progress.to_store() if progress else None, self.options["lease"]
+        )
 
     async def _record(self, call: Call) -> None:
         # A request that needs no key and has none has no token, and stores nothing.

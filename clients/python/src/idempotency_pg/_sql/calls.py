@@ -24,39 +24,27 @@ class Call(NamedTuple):
     short: "Callable[[], Call | None] | None" = None
     """Makes the call to run instead, where the database has the short way."""
 
-    @property
-    def sql(self) -> str:
-        """The statement for asyncpg, for libpq and for psycopg's RawCursor."""
-        return _name_schema(self.text, self.schema)
-
-    @property
-    def percent_sql(self) -> str:
-        """The statement for a cursor that takes %s."""
-        schema = self.schema and self.schema.replace("%", "%%")
-        return _name_schema(re.sub(r"\$\d+", "%s", self.text), schema)
-
-
-def _name_schema(text: str, schema: str | None) -> str:
-    return text.replace(" idem_", f" {schema}.idem_", 1) if schema else text
+    def sql(self, has_numbers: bool = True) -> str:
+        """asyncpg, libpq and psycopg's RawCursor take $1. Any other cursor takes %s."""
+        text, schema = self.text, self.schema
+        if not has_numbers:
+            text, schema = re.sub(r"\$\d+", "%s", text), schema and schema.replace("%", "%%")
+        return text.replace(" idem_", f" {schema}.idem_", 1) if schema else text
 
 
 class Claim(NamedTuple):
-    """The row that `begin` gives."""
+    """A key, and the row that `begin` gave for it. A request without a key has no token."""
 
-    outcome: str
-    response: str | None
-    response_status: int | None
-    response_body: bytes | None
+    key: str
+    scope: str
+    outcome: str = "new"
+    response: str | None = None
+    response_status: int | None = None
+    response_body: bytes | memoryview | None = None
     attempt: int = 1
-    token: str = ""
+    token: str | None = None
     checkpoint: str | None = None
     isolation: str = "read committed"
-
-    @staticmethod
-    def of(row: Row) -> "Claim":
-        claim = Claim(*row[: len(Claim._fields)])
-        body = claim.response_body  # psycopg2 gives a memoryview.
-        return claim if body is None else claim._replace(response_body=bytes(body))
 
 
 # What a call without a lease reads. Each column costs the database time, even when it is null.
@@ -77,12 +65,6 @@ WRITTEN = Call(
 )
 
 
-def require_durations(**durations: object) -> None:
-    for name, value in durations.items():
-        if not isinstance(value, timedelta | None):
-            raise TypeError(f"{name} must be a datetime.timedelta, not {value!r}.")
-
-
 class Begin(NamedTuple):
     """The arguments of idem_begin."""
 
@@ -98,78 +80,68 @@ class Begin(NamedTuple):
     """False spares the wait for the disk, for a lease whose loss would only fail its spend."""
 
     def call(self) -> Call:
+        key, scope, request, body, ttl, wait, lease, may_go_short, is_durable = self
+        columns = CLAIM_COLUMNS if lease else REPLAY_COLUMNS
+        if not is_durable:
+            columns += ", pg_catalog.set_config('synchronous_commit', 'off', true)"
+
+        def short() -> Call | None:
+            if (digest := fingerprint(request, body or b"")) is None:
+                return None  # The database must judge this request.
+            name, last = ("short_lease", ", $6::interval") if lease else ("short_begin", "")
+            return Call(
+                f"SELECT {columns} FROM idempotency.{name}(current_user, $1::text, $2::bytea,"
+                f" $3::text, $4::interval, $5::interval{last})",
+                (key, digest, scope, ttl, wait, *filter(None, [lease])),
+            )
+
         return Call(
-            f"SELECT {self._columns()} FROM idem_begin($1::text, $2::text::jsonb, $3::text,"
+            f"SELECT {columns} FROM idem_begin($1::text, $2::text::jsonb, $3::text,"
             " $4::interval, $5::interval, $6::interval, $7::bytea, NULL)",
-            (
-                self.key,
-                self.request,
-                self.scope,
-                self.ttl,
-                self.wait,
-                self.lease,
-                self.request_body,
-            ),
-            short=self._short_call if self.may_go_short else None,
+            (key, request, scope, ttl, wait, lease, body),
+            short=short if may_go_short else None,
         )
-
-    def _short_call(self) -> Call | None:
-        digest = fingerprint(self.request, self.request_body or b"")
-        if digest is None:
-            return None  # The database must judge this request.
-        name, lease = ("short_lease", ", $6::interval") if self.lease else ("short_begin", "")
-        return Call(
-            f"SELECT {self._columns()} FROM idempotency.{name}(current_user, $1::text, $2::bytea,"
-            f" $3::text, $4::interval, $5::interval{lease})",
-            (self.key, digest, self.scope, self.ttl, self.wait, *filter(None, [self.lease])),
-        )
-
-    def _columns(self) -> str:
-        columns = CLAIM_COLUMNS if self.lease else REPLAY_COLUMNS
-        lazily = ", pg_catalog.set_config('synchronous_commit', 'off', true)"
-        return columns if self.is_durable else columns + lazily
 
 
 def finish(
-    key: str,
-    scope: str,
-    response: str | None,
-    *,
-    status: int | None = None,
-    body: bytes | None = None,
-    token: str | None = None,
+    claim: Claim, response: str | None, status: int | None = None, body: bytes | None = None
 ) -> Call:
     # Nothing reads the row, which repeats the response, and a call in FROM takes longer to plan.
     return Call(
         "SELECT idem_finish($1::text, $2::text::jsonb, $3::text, $4::integer, $5::bytea,"
         " $6::text::uuid) IS NULL",
-        (key, response, scope, status, body, token),
+        (claim.key, response, claim.scope, status, body, claim.token),
     )
 
 
-def checkpoint(key: str, scope: str, progress: str | None, lease: timedelta, token: str) -> Call:
+def checkpoint(claim: Claim, progress: str | None, lease: timedelta | None) -> Call:
     return Call(
         "SELECT idem_checkpoint($1::text, $2::text::jsonb, $3::text, $4::interval,"
         " $5::text::uuid)::text",
-        (key, progress, scope, lease, token),
+        (claim.key, progress, claim.scope, lease, claim.token),
     )
 
 
-def spend(key: str, scope: str, token: str, force: bool = False) -> Call:
-    return Call(
-        f"SELECT idem_spend($1::text, $2::text, $3::text::uuid, {force})", (key, scope, token)
-    )
+def extend(claim: Claim, ttl: timedelta) -> Call:
+    text = "SELECT idem_extend($1::text, $2::interval, $3::text, $4::text::uuid) IS NULL"
+    return Call(text, (claim.key, ttl, claim.scope, claim.token))
 
 
-def forget(key: str, scope: str, token: str) -> Call:
-    return Call("SELECT idem_forget($1::text, $2::text, $3::text::uuid)", (key, scope, token))
+def spend(claim: Claim, force: bool = False) -> Call:
+    return _by_owner("idem_spend", claim, f", {force}")
 
 
-def extend(key: str, scope: str, ttl: timedelta, token: str) -> Call:
-    return Call(
-        "SELECT idem_extend($1::text, $2::interval, $3::text, $4::text::uuid) IS NULL",
-        (key, ttl, scope, token),
-    )
+def forget(claim: Claim) -> Call:
+    return _by_owner("idem_forget", claim)
+
+
+def release(claim: Claim) -> Call:
+    return _by_owner("idem_release", claim)
+
+
+def _by_owner(function: str, claim: Claim, more: str = "") -> Call:
+    text = f"SELECT {function}($1::text, $2::text, $3::text::uuid{more})"
+    return Call(text, (claim.key, claim.scope, claim.token))
 
 
 def impatient(call: Call, limit: str) -> Call:
@@ -178,22 +150,9 @@ def impatient(call: Call, limit: str) -> Call:
     return call._replace(text=f"{call.text} FROM ({setting}) AS setting")
 
 
-def release(key: str, scope: str, token: str) -> Call:
-    return Call("SELECT idem_release($1::text, $2::text, $3::text::uuid)", (key, scope, token))
-
-
-def lookup(key: str, scope: str) -> Call:
-    return Call(
-        f"SELECT {CLAIM_COLUMNS}, expires_at FROM idem_lookup($1::text, $2::text)", (key, scope)
-    )
-
-
-def standing(key: str, scope: str) -> Call:
-    """A lookup that leaves the response, which may be large, on the server."""
-    return Call(
-        "SELECT outcome, attempt, checkpoint::text FROM idem_lookup($1::text, $2::text)",
-        (key, scope),
-    )
+def lookup(key: str, scope: str, columns: str = "outcome, attempt, checkpoint::text") -> Call:
+    """By default it leaves the response, which may be large, on the server."""
+    return Call(f"SELECT {columns} FROM idem_lookup($1::text, $2::text)", (key, scope))
 
 
 def abandoned(pattern: str, limit: int, max_age: timedelta) -> Call:
@@ -213,11 +172,10 @@ def abandoned(pattern: str, limit: int, max_age: timedelta) -> Call:
     )
 
 
-def recover(key: str, scope: str, lease: timedelta) -> Call:
-    return Call(
-        f"SELECT {CLAIM_COLUMNS} FROM idem_recover($1::text, $2::text, $3::interval)",
-        (key, scope, lease),
-    )
+def recover(key: str, scope: str) -> Call:
+    """The lease that it takes is over at once, so that a lookup shows whether the key is spent."""
+    text = f"SELECT {CLAIM_COLUMNS} FROM idem_recover($1::text, $2::text, '1 microsecond')"
+    return Call(text, (key, scope))
 
 
 class Facts(NamedTuple):

@@ -59,11 +59,8 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def sqlstate(error: BaseException | None) -> str | None:
     """The server's code for an error of psycopg, psycopg2 or asyncpg, however it is wrapped."""
-    for cause in causes(error):
-        code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-        if isinstance(code, str):
-            return code
-    return None
+    codes = (getattr(each, name, None) for each in causes(error) for name in ("sqlstate", "pgcode"))
+    return next((code for code in codes if code and isinstance(code, str)), None)
 
 
 def is_conflict(error: BaseException) -> bool:
@@ -93,12 +90,11 @@ def is_violation(error: BaseException) -> bool:
 def is_standby(error: BaseException) -> bool:
     """Whether it came from a standby, to which a pool may still be connected after a failover."""
     code = sqlstate(error)
-    return code == "25006" or (code == "0A000" and any(map(_is_about_level, causes(error))))
-
-
-def _is_about_level(error: BaseException) -> bool:
-    of_psycopg = getattr(getattr(error, "diag", None), "source_function", None)
-    return getattr(error, "server_source_function", of_psycopg) in _STANDBY_ROUTINES
+    for cause in causes(error) if code == "0A000" else ():
+        of_psycopg = getattr(getattr(cause, "diag", None), "source_function", None)
+        if getattr(cause, "server_source_function", of_psycopg) in _STANDBY_ROUTINES:
+            return True
+    return code == "25006"
 
 
 @contextmanager

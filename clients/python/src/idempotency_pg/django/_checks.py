@@ -48,9 +48,9 @@ def _check_atomic_requests(route: Route) -> Iterator[checks.Warning]:
     database = settings.DATABASES.get(route.using, {})
     # A level that the database's settings give to every transaction may be enough.
     has_level = "isolation_level" in database.get("OPTIONS", {})
-    needs_level = not (has_level or route.options.isolation in (None, "read committed"))
-    if database.get("ATOMIC_REQUESTS") and (route.options.lease or needs_level):
-        option = "lease" if route.options.lease else "isolation"
+    needs_level = not (has_level or route.options["isolation"] in (None, "read committed"))
+    if database.get("ATOMIC_REQUESTS") and (route.options["lease"] or needs_level):
+        option = "lease" if route.options["lease"] else "isolation"
         yield checks.Warning(
             f"The option {option} cannot work in the transaction that ATOMIC_REQUESTS begins.",
             hint="Mark the view with @transaction.non_atomic_requests. For a class, mark dispatch.",

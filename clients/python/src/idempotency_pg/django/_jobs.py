@@ -1,31 +1,29 @@
-"""Jobs on Django's connection."""
-
-from __future__ import annotations
+"""Jobs on Django's connection. `using` names the database."""
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import Any
 
-from .._coroutines import run_now
+from typing_extensions import Unpack
+
 from .._db.django.database import DjangoDatabase
-from .._jobs import abandoned, blocks
-from .._jobs import lookup as _lookup
-from .._jobs.abandoned import Completion, CompletionOptions
+from .._jobs.abandoned import Completion
+from .._jobs.api import Jobs
 from .._jobs.blocks import Block
 from .._jobs.lookup import KeyState
-from .._jobs.run import Attempt, Key, LeasedOptions, OnceOptions
+from .._jobs.run import Attempt, Key
 from .._lease.public import Lease
-from ._response import as_answer
+from .._options import CompletionOptions, LeasedOptions, OnceOptions
+from ._response import to_answer
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+_jobs = Jobs[str, KeyState, Completion](DjangoDatabase, lambda using: False, to_answer)
 
 
 def once(
     key: Key, *, scope: Key, using: str = "default", **options: Unpack[OnceOptions]
-) -> Block[Attempt]:
-    """Like `idempotency_pg.once`, as an atomic block on the database `using`."""
-    return Block(*blocks.once(lambda: DjangoDatabase(using), key, scope, options))
+) -> Block[Attempt, Any]:
+    """Like `idempotency_pg.once`, as an atomic block."""
+    return _jobs.once(using, key, scope=scope, **options)
 
 
 def leased(
@@ -35,14 +33,14 @@ def leased(
     lease: timedelta,
     using: str = "default",
     **options: Unpack[LeasedOptions],
-) -> Block[Lease]:
+) -> Block[Lease, Any]:
     """Like `idempotency_pg.leased`. It refuses to run in any atomic block but a TestCase's."""
-    return Block(*blocks.leased(lambda: DjangoDatabase(using), key, scope, lease, options))
+    return _jobs.leased(using, key, scope=scope, lease=lease, **options)
 
 
 def lookup(key: str, *, scope: str, using: str = "default") -> KeyState:
     """Like `idempotency_pg.lookup`."""
-    return run_now(_lookup.lookup(DjangoDatabase(using), key, scope))
+    return _jobs.lookup(using, key, scope=scope)
 
 
 def complete_abandoned(
@@ -54,5 +52,4 @@ def complete_abandoned(
     **options: Unpack[CompletionOptions],
 ) -> Completion:
     """Like `idempotency_pg.complete_abandoned`. For a view's key, return an HttpResponse."""
-    db, work = DjangoDatabase(using), abandoned.complete_abandoned
-    return run_now(work(db, function, as_answer, kind=kind, lease=lease, **options))
+    return _jobs.complete_abandoned(using, function, kind=kind, lease=lease, **options)

@@ -14,13 +14,15 @@ from django.utils.module_loading import import_string
 
 from .._coroutines import run_now
 from .._db.django.database import DjangoDatabase
-from .._http.middleware import Copier, Passage
-from .._http.options import SAFE_METHODS, Options
-from ._request import key_header, read_scope, read_stored
+from .._http.incoming import SAFE_METHODS, Incoming
+from .._http.middleware import Copier, Passage, middleware_options
+from .._http.problem import refuse
+from .._options import FUNCTIONS
+from ._request import DjangoIncoming, read_scope
 from ._response import headers_of, to_response
 from ._urls import has_own_guard
 
-_FUNCTIONS = "scope", "skip", "key", "request", "is_final", "on_outcome", "format_problem"
+_FUNCTIONS = *FUNCTIONS, "scope", "request"
 
 
 class IdempotencyMiddleware:
@@ -46,22 +48,22 @@ class IdempotencyMiddleware:
             )
         if connections[self._using].vendor != "postgresql":
             raise ImproperlyConfigured(f"The database {self._using!r} must be PostgreSQL.")
-        self._options, self.get_response = Options.of_middleware(given), get_response
+        self._options, self.get_response = middleware_options(given), get_response
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)
 
     def __call__(self, request: HttpRequest) -> Any:
-        header = key_header(request, self._options)
-        if request.method in SAFE_METHODS or not self._options.may_have_key(header):
+        incoming = DjangoIncoming(request, self._options, for_view=False)
+        if request.method in SAFE_METHODS or not incoming.may_have_key:
             return self.get_response(request)
         if self._is_async:
-            return self._respond_async(request)
-        return self._respond(request, self.get_response)
+            return self._respond_async(incoming)
+        return self._respond(incoming, self.get_response)
 
-    async def _respond_async(self, request: HttpRequest) -> HttpResponseBase:
+    async def _respond_async(self, incoming: Incoming) -> HttpResponseBase:
         respond = sync_to_async(self._respond)
-        task = asyncio.ensure_future(respond(request, async_to_sync(self.get_response)))
+        task = asyncio.ensure_future(respond(incoming, async_to_sync(self.get_response)))
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -69,22 +71,16 @@ class IdempotencyMiddleware:
             await sync_to_async((await task).close)()
             raise
 
-    def _respond(self, request: HttpRequest, get_response: Callable[[HttpRequest], Any]) -> Any:
-        def ask(function: Callable[[HttpRequest], object]) -> object:
-            return function(request)
-
-        options = self._options
-        if (options.skip and ask(options.skip)) or has_own_guard(request):
+    def _respond(self, incoming: Incoming, get_response: Callable[[HttpRequest], Any]) -> Any:
+        request = incoming.request
+        if not run_now(incoming.is_for_middleware()) or has_own_guard(request):
             return get_response(request)
-        db = DjangoDatabase(self._using)
-        passage = Passage(options, db)
-        get_scope = partial(read_scope, request, self._scope)
-        read = partial(read_stored, request, options, for_view=False)
+        passage = Passage(incoming, db := DjangoDatabase(self._using))
         try:
-            if replay := passage.open(key_header(request, options), ask, get_scope, read):
+            if replay := passage.open(partial(read_scope, self._scope)):
                 return to_response(replay)
         except Exception as error:
-            return options.refuse(error, to_response)
+            return refuse(error, self._options, to_response)
         if passage.spender and db.is_enclosed and db.is_in_own_transaction():
             # An earlier middleware's transaction commits the key together with all the work.
             passage.spender.is_spent = True

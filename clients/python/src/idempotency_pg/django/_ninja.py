@@ -13,14 +13,17 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponseBase
 
+from .._coroutines import run_now
 from .._http import openapi
-from .._http.options import SAFE_METHODS
-from ._request import read_stored
+from .._http.incoming import SAFE_METHODS
+from .._http.problem import refuse
+from ._request import DjangoIncoming
+from ._response import to_response
 from ._route import Route
 
 Function = Callable[..., Any]
 
-_CALL = "_idempotency_pg_ninja"
+CALL = "_idempotency_pg_ninja"
 
 
 def operation_of(run: Function) -> Any:
@@ -55,34 +58,28 @@ def wrap_operation(run: Function, route: Route) -> Function:
     @wraps(run)
     def read_and_run(request: HttpRequest, **path: Any) -> HttpResponseBase:
         if request.method not in SAFE_METHODS:
-            refusal = route.refusing(partial(read, request))
-            if refusal is not None:
-                return refusal
+            incoming = DjangoIncoming(request, route.options)
+            try:
+                run_now(incoming.stored())
+            except Exception as error:
+                return refuse(error, route.options, to_response)
+            setattr(request, CALL, (operation, incoming))
         return run(request, **path)
-
-    def read(request: HttpRequest) -> None:
-        setattr(request, _CALL, (operation, read_stored(request, route.options)))
 
     return read_and_run
 
 
-def is_running(request: HttpRequest) -> bool:
-    return hasattr(request, _CALL)
-
-
-def respond(
-    route: Route, request: HttpRequest, view: Callable[[], object], values: dict[str, Any]
-) -> HttpResponseBase:
-    operation, stored = vars(request).pop(_CALL)
+def respond(route: Route, request: HttpRequest, view: partial[object]) -> HttpResponseBase:
+    operation, incoming = vars(request).pop(CALL)
 
     def render(result: object) -> HttpResponseBase:
         # The view sets its headers on this argument, if it has one.
-        blank = values.get(operation.signature.response_arg)
+        blank = view.keywords.get(operation.signature.response_arg)
         if blank is None:
             blank = operation.api.create_temporal_response(request)
         return operation._result_to_response(request, result, blank)
 
-    return route.respond(request, view, render, stored)
+    return route.respond(incoming, view, render)
 
 
 def _document(operation: Any, route: Route) -> None:
@@ -91,7 +88,7 @@ def _document(operation: Any, route: Route) -> None:
     # Ninja decorates each copy of an operation again.
     if parameter in parameters or all(method in SAFE_METHODS for method in operation.methods):
         return
-    responses = openapi.refusals(route.options.format_problem is not None)
+    responses = openapi.refusals(route.options)
     for status in responses.keys() & operation.response_models.keys():
         del responses[status]["description"]
     responses |= extra.get("responses", {})

@@ -25,10 +25,6 @@ def to_answer(response: HttpResponseBase) -> Answer:
     return answer
 
 
-async def as_answer(response: HttpResponseBase) -> Answer:
-    return to_answer(response)
-
-
 def headers_of(response: HttpResponseBase) -> list[tuple[str, str]]:
     cookies = [("set-cookie", cookie.OutputString()) for cookie in response.cookies.values()]
     return [*response.items(), *cookies]

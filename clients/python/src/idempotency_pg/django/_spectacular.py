@@ -7,7 +7,7 @@ from typing import Any
 from drf_spectacular.extensions import OpenApiViewExtension
 
 from .._http import openapi
-from .._http.options import SAFE_METHODS
+from .._http.incoming import SAFE_METHODS
 from ._route import Route
 from ._urls import route_of
 
@@ -48,9 +48,9 @@ def _documented(method: Any, route: Route, view: Any) -> Any:
 
 def _add_guard(operation: dict[str, Any], route: Route) -> None:
     parameters = operation.setdefault("parameters", [])
-    if all(own.get("name", "").lower() != route.options.header.lower() for own in parameters):
+    if all(own.get("name", "").lower() != route.options["header"].lower() for own in parameters):
         parameters.append(openapi.key_parameter(route.options))
-    for status, refusal in openapi.refusals(route.options.format_problem is not None).items():
+    for status, refusal in openapi.refusals(route.options).items():
         response = operation.setdefault("responses", {}).setdefault(str(status), refusal)
         if "content" in refusal:
             response["content"] = refusal["content"] | response.get("content", {})

@@ -1,23 +1,20 @@
 """The decorator."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 from asgiref.sync import iscoroutinefunction
 from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponseBase
+from typing_extensions import Unpack
 
-from .._http.options import SAFE_METHODS, Options, RouteOptions
+from .._http.incoming import SAFE_METHODS
+from .._options import RouteOptions, checked
 from . import _ninja
-from ._request import unwrap
+from ._request import DjangoIncoming, unwrap
 from ._route import ROUTE, Route
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -41,14 +38,14 @@ def idempotent(
     With `lease`, the view runs in no transaction, and calls outside services through
     `current_lease().step`. `kind` and `renew_for` are as in `leased`.
     """
-    checked = Options.of_route(options)
+    chosen = checked(RouteOptions, options)
     # method_decorator decorates anew for each request.
     known: dict[str, Route] = {}
 
     def route_for(view: Callable[..., Any]) -> Route:
         name = f"{view.__module__}.{getattr(view, '__qualname__', type(view).__qualname__)}"
         if name not in known:
-            known[name] = Route(name, scope, checked, using)
+            known[name] = Route(name, scope, chosen, using)
             routes.add(known[name])
         return known[name]
 
@@ -81,15 +78,13 @@ def _guard(view: Callable[..., Any], route: Route) -> Callable[..., Any]:
         request, call_view = _find_request(args), partial(view, *args, **kwargs)
         if request.method in SAFE_METHODS:
             return call_view()
-        if _ninja.is_running(request):
-            return route.refusing(partial(_ninja.respond, route, request, call_view, kwargs))
-        render = partial(_render, request)
-        return route.refusing(
-            partial(route.respond, request, partial(_run, request, call_view), render)
-        )
+        if hasattr(request, _ninja.CALL):
+            return _ninja.respond(route, request, call_view)
+        incoming = DjangoIncoming(request, route.options)
+        return route.respond(incoming, partial(_run, request, call_view), partial(_render, request))
 
     setattr(guarded, ROUTE, route)
-    return non_atomic_requests(route.using)(guarded) if route.options.lease else guarded
+    return non_atomic_requests(route.using)(guarded) if route.options["lease"] else guarded
 
 
 def _find_request(args: tuple[Any, ...]) -> Any:

@@ -1,6 +1,10 @@
 """The middleware and the guard for FastAPI applications that use SQLAlchemy."""
 
-from .._jobs.sqlalchemy import completer
+from typing import Any
+
+from .._db.sqlalchemy.database import SessionDatabase
+from .._db.sqlalchemy.sessions import is_async
+from .._jobs.api import Jobs
 from .._lease.public import current_lease
 from .._sql.install import install
 from ._decorator import idempotent
@@ -17,4 +21,4 @@ __all__ = [
     "install",
 ]
 
-complete_abandoned = completer(as_answer)
+complete_abandoned = Jobs[Any, Any, Any](SessionDatabase, is_async, as_answer).complete_abandoned

@@ -1,23 +1,19 @@
 """The decorator, which runs after the dependencies and around the view."""
 
-from __future__ import annotations
-
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from fastapi import Depends
+from fastapi import Depends, Response
+from typing_extensions import Unpack
 
 from .._coroutines import run_now
-from .._http.options import Options, RouteOptions
-from ._exchange import SETTINGS, Exchange, Settings, current_exchange
+from .._options import RouteOptions, checked
+from ._exchange import SETTINGS, Settings, current_exchange
 from ._find_session import find_session, may_have_session
 from ._route import unguarded_views
 from ._signature import inner_sessions, takes_bare_request, with_dependencies
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -41,7 +37,7 @@ def idempotent(
     With `lease`, the view runs in no transaction, and calls outside services through
     `current_lease().step`. `kind` and `renew_for` are as in `leased`.
     """
-    checked = Options.of_route(options)
+    chosen = checked(RouteOptions, options)
     scope_is_dependency = not takes_bare_request(scope)
 
     def decorate(view: View) -> View:
@@ -55,34 +51,25 @@ def idempotent(
         markers = [Depends(session)] if session else inner_sessions(calls)
         sessions = {f"{_SESSION}_{index}": marker for index, marker in enumerate(markers)}
 
-        def begin(exchange: Exchange, kwargs: dict[str, Any]) -> Coroutine[Any, Any, None]:
+        async def guarded(*args: Any, **kwargs: Any) -> object:
+            exchange = current_exchange()
             user = kwargs.pop(_SCOPE) if scope_is_dependency else scope(exchange.request)
             added = [kwargs.pop(parameter) for parameter in sessions]
             own = () if session else kwargs.values()
-            return exchange.begin(find_session(is_async, own, added, exchange.offered), user)
-
-        def guarded(*args: Any, **kwargs: Any) -> object:
-            exchange = current_exchange()
-            beginning = begin(exchange, kwargs)
-            with exchange.lock:
-                run_now(beginning)
-                with exchange.runner.running():
-                    result = view(*args, **kwargs)
-                run_now(exchange.flush_for(result))
-            return result
-
-        async def guarded_async(*args: Any, **kwargs: Any) -> object:
-            exchange = current_exchange()
-            await begin(exchange, kwargs)
+            await exchange.begin(find_session(is_async, own, added, exchange.offered), user)
             with exchange.runner.running():
-                result = await view(*args, **kwargs)
-            await exchange.flush_for(result)
+                result = await view(*args, **kwargs) if is_async else view(*args, **kwargs)
+            if not isinstance(result, Response):
+                await exchange.runner.db.flush()  # Rows need their ids before they are serialized.
             return result
 
-        wrapper: Any = wraps(view)(guarded_async if is_async else guarded)
+        def in_thread(*args: Any, **kwargs: Any) -> object:
+            with current_exchange().lock:
+                return run_now(guarded(*args, **kwargs))
+
+        wrapper: Any = wraps(view)(guarded if is_async else in_thread)
         has_session = session is not None or may_have_session(calls, is_async)
-        settings = Settings(name, checked, is_async, has_session)
-        setattr(wrapper, SETTINGS, settings)
+        setattr(wrapper, SETTINGS, Settings(name, chosen, is_async, has_session))
         scopes = {_SCOPE: Depends(scope)} if scope_is_dependency else {}
         wrapper.__signature__ = with_dependencies(view, sessions | scopes)
         return cast(View, wrapper)

@@ -5,40 +5,28 @@ and the scope, once FastAPI has run the dependencies.
 """
 
 import threading
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import NamedTuple
 
 import anyio
-from fastapi import Request, Response
-from sqlalchemy.orm import Session
+from fastapi import Request
 
-from .._context import holding
-from .._coroutines import run_now
+from .._context import context
+from .._coroutines import Pending, T, run_now
 from .._db.sqlalchemy.database import SessionDatabase
-from .._db.sqlalchemy.sessions import request_isolation
 from .._http.answer import Answer
-from .._http.key import read_key
 from .._http.leased import runner_for
-from .._http.options import Options
-from .._http.request import StoredRequest
-from .._http.runner import Keyed
 from .._lease.spender import spender_above
+from .._options import Options
 from .._sql.errors import TransactionError
-from ._request import ask, read_stored
+from ._request import StarletteIncoming
 from ._response import as_answer
 from ._threads import run
-
-T = TypeVar("T")
 
 # The attribute by which the decorator tells the route about a view.
 SETTINGS = "_idempotency_pg"
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     name: str
     options: Options
     is_async: bool
@@ -55,49 +43,43 @@ class Replay(BaseException):
 
 class Exchange:
     def __init__(self, settings: Settings, request: Request) -> None:
-        self.request, self._settings = request, settings
-        self.runner = runner_for(settings.options, settings.name, as_answer)
+        self.request, self.options, self._is_async = request, settings.options, settings.is_async
+        self.runner = runner_for(StarletteIncoming(request, self.options), settings.name, as_answer)
         self.offered: list[object] = []
         """What may be a session among the route's own dependencies."""
         # A thread runs on after its request is cancelled, as by a timeout. Each holds this lock
         # while it uses the session, so that the rollback comes after it.
         self.lock = threading.Lock()
-        self._is_closed = self._is_keyless = False
-        self._stored: StoredRequest | None = None
-        self._given: dict[Callable[..., Any], object] = {}
+        self._is_closed = False
 
     async def read(self) -> None:
-        options, spender = self._settings.options, spender_above()
-        if spender and not await spender.on_loop(spender.step_aside()):
-            self._is_keyless = not options.key
-        self._stored = await read_stored(self.request, options)
-        if options.may_have_key(self.request.headers.getlist(options.header)):
-            for function in filter(None, (options.key, options.request)):
-                self._given[function] = await ask(function, self.request)
+        """All that needs the event loop, and that must come before the dependencies."""
+        if spender := spender_above():
+            self.runner.is_spent_above = not await spender.on_loop(spender.step_aside())
+        await (incoming := self.runner.incoming).stored()
+        for function in self.options["key"], self.options["request"]:
+            if function and incoming.may_have_key:
+                await incoming.ask(function)
 
-    async def begin(self, session: Session, scope: object) -> None:
+    async def begin(self, session: object, scope: object) -> None:
         if self._is_closed:
             raise TransactionError("The request was cancelled before its view began.")
-        options, given = self._settings.options, self._given.get
-        header = self.request.headers.getlist(options.header)
-        key = None if self._is_keyless else read_key(header, options, given)
-        keyed = Keyed.of(key, scope, self._stored, options, given)
-        db = SessionDatabase(session, self._settings.is_async, options.isolation)
-        if replay := await self.runner.begin(db, keyed):
+        db = SessionDatabase(session, self.options["isolation"])
+        if replay := await self.runner.begin(db, lambda: scope):
             await self.runner.close()
             raise Replay(replay)
 
-    async def flush_for(self, result: object) -> None:
-        """Give rows their ids before FastAPI serializes them."""
-        if not isinstance(result, Response):
-            await self.runner.db.flush()
+    async def conclude(self, answer: Answer) -> Answer:
+        sent = await self.runner.settle(answer)
+        await self.runner.close()  # In the same thread, since each has its price.
+        return sent
 
-    async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        def in_thread(coroutine: Coroutine[Any, Any, T]) -> T:
+    async def run(self, coroutine: Pending[T]) -> T:
+        def in_thread(coroutine: Pending[T]) -> T:
             with self.lock:
                 return run_now(coroutine)
 
-        return await run(coroutine, self._settings.is_async, in_thread)
+        return await run(coroutine, self._is_async, in_thread)
 
     async def close(self) -> None:
         self._is_closed = True
@@ -108,18 +90,9 @@ class Exchange:
         finally:
             self.runner.report()
 
-    @contextmanager
-    def serving(self) -> Iterator[None]:
-        level = holding(request_isolation, self._settings.options.isolation)
-        with holding(_exchange, self), level, self.runner.watch.watching():
-            yield
-
-
-_exchange: ContextVar[Exchange | None] = ContextVar("idempotency_pg", default=None)
-
 
 def current_exchange() -> Exchange:
-    if exchange := _exchange.get():
+    if isinstance(exchange := context().exchange, Exchange):
         return exchange
     raise TypeError(
         "@idempotent needs its route class. Write APIRouter(route_class=IdempotentRoute),"

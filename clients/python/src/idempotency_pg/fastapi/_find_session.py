@@ -16,13 +16,13 @@ NEEDS_SESSION = (
 )
 
 
-def find_session(is_async: bool, *groups: Iterable[object]) -> Session:
+def find_session(is_async: bool, *groups: Iterable[object]) -> object:
     """Take it from the first group of values that has any."""
     kinds = ASYNC_SESSIONS if is_async else SYNC_SESSIONS
     for values in groups:
-        sessions = {_own(value) for value in values if isinstance(value, kinds)}
+        sessions = {_own(value): value for value in values if isinstance(value, kinds)}
         if len(sessions) == 1:
-            return sessions.pop()
+            return sessions.popitem()[1]
         if sessions:
             break
     raise TypeError(NEEDS_SESSION)

@@ -1,9 +1,6 @@
 """The middleware, for any Starlette application."""
 
-from __future__ import annotations
-
 import asyncio
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -12,13 +9,13 @@ import anyio
 from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from typing_extensions import Unpack
 
 from .._db.sqlalchemy.engine import server_of
-from .._http.key import read_key
-from .._http.middleware import Passage
-from .._http.options import SAFE_METHODS, MiddlewareOptions, Options
-from .._http.runner import Keyed
-from ._request import ask, read_stored
+from .._http.middleware import Passage, middleware_options
+from .._http.problem import refuse
+from .._options import MiddlewareOptions
+from ._request import Replaying
 from ._response import headers_of, to_response
 from ._route import has_own_guard
 from ._threads import run
@@ -26,7 +23,6 @@ from ._threads import run
 if TYPE_CHECKING:
     from sqlalchemy import Engine
     from sqlalchemy.ext.asyncio import AsyncEngine
-    from typing_extensions import Unpack
 
 # How long the end of a response waits for a commit in a dependency's teardown. Background tasks
 # come before the teardown, and the response must not wait for a slow one.
@@ -46,65 +42,29 @@ class IdempotencyMiddleware:
         self,
         app: ASGIApp,
         *,
-        engine: Engine | AsyncEngine,
+        engine: "Engine | AsyncEngine",
         scope: Callable[[Request], object],
         **options: Unpack[MiddlewareOptions],
     ) -> None:
         self.app, self._db, self._scope = app, server_of(engine), scope
-        self._options = Options.of_middleware(options)
+        self._options = middleware_options(options)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["method"] in SAFE_METHODS:
+        if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        options, kept = self._options, deque[Message]()
-
-        def request() -> Request:
-            """Each reader gets the whole body, which `form()` or `stream()` would use up."""
-            unread = deque(kept)
-
-            async def keep() -> Message:
-                if unread:
-                    return unread.popleft()
-                kept.append(message := await receive())
-                return message
-
-            return Request(scope, keep)
-
-        async def receive_again() -> Message:
-            return kept.popleft() if kept else await receive()
-
-        header = request().headers.getlist(options.header)
-        if (
-            not options.may_have_key(header)
-            or (options.skip and await ask(options.skip, request()))
-            or has_own_guard(scope)
-        ):
-            return await self.app(scope, receive_again, send)
-        passage, response = Passage(options, self._db), None
-        try:
-            given = await ask(options.key, request())
-            if (key := read_key(header, options, lambda _: given)) is not None:
-                response = await self._begin(passage, request, key)
-        except Exception as error:
-            response = options.refuse(error, to_response)
-        if response or key is None:
-            await (response or self.app)(scope, receive_again, send)
+        incoming = Replaying(scope, receive, self._options)
+        passage, app = Passage(incoming, self._db), self.app
+        if await incoming.is_for_middleware() and not has_own_guard(scope):
+            try:
+                if await passage.read(self._scope):
+                    replay = await run(passage.begin(), self._db.is_async)
+                    app = to_response(replay) if replay else app
+            except Exception as error:
+                app = refuse(error, self._options, to_response)
+        if passage.spender or passage.nobody:
+            await _Delivery(passage, send).serve(app, scope, incoming.receive)
         else:
-            await _Delivery(passage, send).serve(self.app, scope, receive_again)
-
-    async def _begin(self, passage: Passage, request: Callable[[], Request], key: str) -> Any:
-        options = self._options
-        try:
-            found = await ask(self._scope, request())
-        except Exception as error:
-            found = error
-        if (user := passage.name_user(lambda: found)) is None:
-            return None
-        stored = await read_stored(request(), options)
-        given = await ask(options.request, request())
-        keyed = Keyed.of(key, user, stored, options, lambda _: given)
-        replay = await run(passage.begin(keyed), self._db.is_async)
-        return replay and to_response(replay)
+            await app(scope, incoming.receive, send)
 
 
 class _Delivery:

@@ -23,10 +23,10 @@ def with_key_and_refusals(
             for declared in declared_below(call)
             if isinstance(declared.marker, params.Header)
         }
-    if settings.options.header.lower() not in headers:
+    if settings.options["header"].lower() not in headers:
         extra["parameters"] = [*listed, key_parameter(settings.options)]
 
-    added = {str(s): r for s, r in refusals(settings.options.format_problem is not None).items()}
+    added = {str(s): r for s, r in refusals(settings.options).items()}
     # FastAPI merges this with its own answer to invalid input, which has the same status.
     added["422"]["description"] += " Or the request is not valid."
     for status in route.get("responses") or ():

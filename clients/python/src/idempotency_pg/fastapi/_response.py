@@ -31,7 +31,7 @@ async def to_answer(response: Response, request: Request) -> Answer:
     return Answer.of(start["status"], headers_of(start), bytes(body))
 
 
-async def as_answer(response: object) -> Answer:
+def as_answer(response: object) -> Answer:
     if not (isinstance(response, Response) and hasattr(response, "body")):
         raise TypeError(
             "lease.finish() and complete_abandoned() need a whole response, such as a JSONResponse."

@@ -12,6 +12,7 @@ from fastapi.routing import APIRoute
 from starlette.routing import Match
 from starlette.types import Scope
 
+from .._http.problem import refuse
 from .._http.runner import TryAgain
 from ._exchange import SETTINGS, Exchange, Replay, Settings, current_exchange
 from ._find_session import NEEDS_SESSION
@@ -66,7 +67,7 @@ class IdempotentRoute(APIRoute):
             except Replay as replay:
                 return to_response(replay.answer)
             except Exception as error:
-                response: Response = settings.options.refuse(error, to_response)
+                response: Response = refuse(error, settings.options, to_response)
                 return response
 
         return guarded
@@ -97,7 +98,7 @@ async def _respond(request: Request, handler: Handler, settings: Settings) -> Re
     await exchange.read()
     async with nullcontext() if settings.is_async else _admit():
         try:
-            with exchange.serving():
+            with runner.watch.watching(exchange=exchange):
                 try:
                     response = await handler(request)
                 except Exception as error:
@@ -105,11 +106,11 @@ async def _respond(request: Request, handler: Handler, settings: Settings) -> Re
                     if not (handled := may_answer and await handle_exception(request, error)):
                         raise
                     response = handled
-                if runner.watch.db is None:
+                if not runner.watch.has_started:
                     return response  # An outer decorator has answered in place of the view.
                 background, response.background = response.background, None
                 answer = await to_answer(response, request)
-            response = to_response(await exchange.run(runner.conclude(answer)))
+            response = to_response(await exchange.run(exchange.conclude(answer)))
         except (Exception, TryAgain) as error:
             return to_response(await exchange.run(runner.fail(error)))
         finally:

@@ -1,13 +1,11 @@
 """Running a runner's coroutine without blocking the event loop."""
 
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import anyio
 
-from .._coroutines import run_now
-
-T = TypeVar("T")
+from .._coroutines import Pending, T, run_now
 
 
 async def in_thread(function: Callable[[Any], T], argument: object) -> T:
@@ -15,7 +13,5 @@ async def in_thread(function: Callable[[Any], T], argument: object) -> T:
     return await anyio.to_thread.run_sync(function, argument, limiter=anyio.CapacityLimiter(1))
 
 
-async def run(
-    coroutine: Coroutine[Any, Any, T], is_async: bool, drive: Callable[[Any], T] = run_now
-) -> T:
+async def run(coroutine: Pending[T], is_async: bool, drive: Callable[[Any], T] = run_now) -> T:
     return await (coroutine if is_async else in_thread(drive, coroutine))

@@ -5,27 +5,24 @@ response before the after_request functions, which run for a replay too. It stor
 the teardown, which may still commit.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flask import Flask, Response, current_app, request
+from sqlalchemy import Engine
+from typing_extensions import Unpack
 from werkzeug.wsgi import ClosingIterator
 
 from .._coroutines import run_now
 from .._db.sqlalchemy.engine import server_of
-from .._http.middleware import Copier, Passage
-from .._http.options import SAFE_METHODS, MiddlewareOptions, Options
-from ._request import ask, read_stored
+from .._http.middleware import Copier, Passage, middleware_options
+from .._http.problem import refuse
+from .._options import MiddlewareOptions
+from ._request import FlaskIncoming
 from ._response import to_response
 from ._routes import own_options
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine
-    from typing_extensions import Unpack
 
 _VISIT = "idempotency_pg"
 
@@ -54,7 +51,7 @@ class Idempotency:
         engine: Engine | None = None,
         **options: Unpack[MiddlewareOptions],
     ) -> None:
-        self._scope, self._options = scope, Options.of_middleware(options)
+        self._scope, self._options = scope, middleware_options(options)
         self._server = None if engine is None else server_of(engine)
         if app is not None:
             self.init_app(app)
@@ -72,18 +69,16 @@ class Idempotency:
         )
 
     def _dispatch(self, dispatch: Callable[..., object], *args: object) -> object:
-        options, visit = self._options, request.environ.get(_VISIT)
-        header = request.headers.getlist(options.header)
-        is_guarded = request.method not in SAFE_METHODS and options.may_have_key(header)
-        if visit and is_guarded and not (own_options() or (options.skip and ask(options.skip))):
+        incoming = FlaskIncoming(request, self._options, for_view=False)
+        visit = request.environ.get(_VISIT)
+        if visit and not own_options() and run_now(incoming.is_for_middleware()):
             db = self._server or server_of(current_app.extensions["sqlalchemy"].engine)
-            passage = visit.passage = Passage(options, db)
-            read = partial(read_stored, request, options, for_view=False)
+            passage = visit.passage = Passage(incoming, db)
             try:
-                if replay := passage.open(header, ask, partial(ask, self._scope), read):
+                if replay := passage.open(self._scope):
                     return to_response(replay)
             except Exception as error:
-                return options.refuse(error, to_response)
+                return refuse(error, self._options, to_response)
             visit.enter_context(passage.watching())
         return dispatch(*args)
 

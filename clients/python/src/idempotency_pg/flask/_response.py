@@ -25,7 +25,7 @@ def to_answer(response: Response) -> Answer:
     return Answer.of(response.status_code, response.get_wsgi_headers(request.environ), bytes(body))
 
 
-async def as_answer(value: ResponseReturnValue) -> Answer:
+def as_answer(value: ResponseReturnValue) -> Answer:
     """Needs no request, since complete_abandoned has only the application's context."""
     response = current_app.make_response(value)
     return Answer.of(response.status_code, response.headers, response.get_data())

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from .._db.sqlalchemy.sessions import isolate_early
-from .._http.options import SAFE_METHODS, Options
+from .._http.incoming import SAFE_METHODS
+from .._options import Options
 
 # The attribute of a guarded view that has its options. Other decorators copy it.
 OPTIONS = "_idempotency_pg"
@@ -39,7 +40,7 @@ def _refuse_misplaced_guard(app: Flask, **_: object) -> None:
 def _after_begin(session: Session, begun: SessionTransaction, connection: Connection) -> None:
     is_write = has_request_context() and request.method not in SAFE_METHODS
     if begun.parent is None and is_write and (options := own_options()):
-        isolate_early(session, connection, options.isolation)
+        isolate_early(session, connection, options["isolation"])
 
 
 def own_options() -> Options | None:

@@ -1,27 +1,25 @@
 """The decorator."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from flask import Response, current_app, request
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
+from typing_extensions import Unpack
 
+from .._coroutines import run_now
 from .._db.sqlalchemy.database import SessionDatabase
-from .._db.sqlalchemy.sessions import sync_session_of
 from .._http.answer import Answer
+from .._http.incoming import SAFE_METHODS
 from .._http.leased import runner_for
-from .._http.options import SAFE_METHODS, Options, RouteOptions
-from .._http.runner import Keyed, RouteRunner, read_route_key
-from ._request import ask, read_stored
+from .._http.problem import refuse
+from .._http.runner import RouteRunner
+from .._options import RouteOptions, checked
+from ._request import FlaskIncoming
 from ._response import as_answer, to_answer, to_response
 from ._routes import GUARD, OPTIONS
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 View = TypeVar("View", bound=Callable[..., Any])
 GetSession = Callable[[], Session | scoped_session[Any]]
@@ -43,7 +41,7 @@ def idempotent(
     With `lease`, the view runs in no transaction, and calls outside services through
     `current_lease().step`. `kind` and `renew_for` are as in `leased`.
     """
-    checked = Options.of_route(options)
+    chosen = checked(RouteOptions, options)
     if isinstance(session, sessionmaker | type) or not (session is None or callable(session)):
         raise TypeError(
             "session must give the session that the view uses. Pass a scoped_session, or a function"
@@ -58,13 +56,16 @@ def idempotent(
             call_view = partial(current_app.ensure_sync(view), *args, **kwargs)
             if request.method in SAFE_METHODS:
                 return call_view()
+            runner = runner_for(incoming := FlaskIncoming(request, chosen), name, as_answer)
             try:
-                runner = runner_for(checked, name, as_answer)
-                return _respond(runner, call_view, scope, session or _default_session)
+                db = SessionDatabase((session or _default_session)(), chosen["isolation"])
+                run = partial(_run, runner, call_view)
+                sent = runner.respond(db, lambda: run_now(incoming.ask(scope)), run)
             except Exception as error:
-                return checked.refuse(error, to_response)
+                return refuse(error, chosen, to_response)
+            return to_response(sent) if isinstance(sent, Answer) else sent
 
-        setattr(guarded, OPTIONS, checked)
+        setattr(guarded, OPTIONS, chosen)
         with suppress(AttributeError):  # A bound method takes no attributes.
             setattr(view, GUARD, guarded)
         return cast(View, guarded)
@@ -82,27 +83,13 @@ def _default_session() -> scoped_session[Any]:
     return session
 
 
-def _respond(
-    runner: RouteRunner,
-    call_view: Callable[[], Any],
-    get_scope: Callable[..., object],
-    get_session: GetSession,
-) -> Any:
-    def view() -> tuple[Response, Answer]:
-        try:
-            value = call_view()
-        except Exception as error:
-            if not runner.may_answer_with(error):
-                raise
-            # This raises the exception again unless the application has a handler for it.
-            value = current_app.handle_user_exception(error)
-        response = current_app.make_response(value)
-        return response, to_answer(response)
-
-    options = runner.options
-    stored = read_stored(request, options)
-    key = read_route_key(request.headers.getlist(options.header), options, ask)
-    keyed = Keyed.of(key, ask(get_scope), stored, options, ask)
-    db = SessionDatabase(sync_session_of(get_session()), False, options.isolation)
-    sent = runner.respond(db, keyed, view)
-    return to_response(sent) if isinstance(sent, Answer) else sent
+def _run(runner: RouteRunner, call_view: Callable[[], Any]) -> tuple[Response, Answer]:
+    try:
+        value = call_view()
+    except Exception as error:
+        if not runner.may_answer_with(error):
+            raise
+        # This raises the exception again unless the application has a handler for it.
+        value = current_app.handle_user_exception(error)
+    response = current_app.make_response(value)
+    return response, to_answer(response)

@@ -1,24 +1,23 @@
 """One of Django's databases. The key's transaction is an atomic block, so on_commit works in it."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from threading import BoundedSemaphore
-from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, transaction
 
-from ..._coroutines import run_now
+from ..._context import context, within
+from ..._coroutines import Pending, T, run_now
+from ..._options import Isolation
 from ..._sql.calls import Call, Row
 from ..._sql.errors import TransactionError, is_unavailable
 from .. import hook
 from ..database import Database, Purpose
-from ..link import Isolation, Link
+from ..link import Link
 from .link import DjangoLink, attach_hook, connect_watched, place_of
-
-T = TypeVar("T")
 
 _NON_ATOMIC = "With ATOMIC_REQUESTS, mark the view with @transaction.non_atomic_requests."
 
@@ -59,9 +58,9 @@ class DjangoDatabase(Database):
     async def commit(self, last_call: Call | None = None) -> None:
         link = self._connect()
         if last_call:
-            link.fetch(last_call, commit=self._is_outermost and not hook.watchers().spender)
+            link.fetch(last_call, commit=self._is_outermost and not context().spender)
         if self._is_outermost:
-            with link.library_errors(), hook.watched(guard=None):
+            with link.library_errors(), within(watch=None):
                 hook.commit(link, link.driver.commit, link.driver.rollback)
         self._is_committed = True
 
@@ -115,14 +114,14 @@ class DjangoDatabase(Database):
         spare = connection.copy()
         spare.settings_dict["AUTOCOMMIT"] = True
         spare.settings_dict["OPTIONS"].pop("pool", None)
-        with _spare_connections, hook.watched(guard=None, spender=None):
+        with _spare_connections, within(watch=None, spender=None):
             try:
                 spare.ensure_connection()
                 return DjangoLink(spare).fetch_alone(call)
             finally:
                 spare.close()
 
-    async def in_thread(self, coroutine: Coroutine[Any, Any, T]) -> T:
+    async def in_thread(self, coroutine: Pending[T]) -> T:
         result: T = await sync_to_async(run_now)(coroutine)
         return result
 

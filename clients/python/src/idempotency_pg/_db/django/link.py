@@ -1,7 +1,6 @@
 """A connection of Django's as a link, and the places at which the hook hears of it."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -19,22 +18,15 @@ _UNWRAPPED = "callproc", "copy", "copy_expert", "copy_from", "stream"
 
 class DjangoLink(Link):
     def __init__(self, connection: Any) -> None:
-        self.source, self.driver = connection, connection.connection
-        self.place = place_of(connection)
+        self.source, self.place = connection, place_of(connection)
+        self.driver = self.dbapi = connection.connection
         self.is_postgres = connection.vendor == "postgresql"
-
-    def is_autocommit(self) -> bool:
-        return bool(self.driver.autocommit)
 
     def is_held(self) -> bool:
         return self.source.connection is self.driver and not self.driver.closed
 
-    def library_errors(self) -> AbstractContextManager[object]:
-        errors: AbstractContextManager[object] = self.source.wrap_database_errors
-        return errors
-
-    def cursor(self) -> Any:
-        return self.driver.cursor()
+    def library_errors(self) -> Any:
+        return self.source.wrap_database_errors
 
     def run_with(self, statement: Callable[[], object], call: Call) -> Row | None:
         # In a pipeline, a wrapper of the application's would see neither the rows nor the error.
@@ -42,7 +34,7 @@ class DjangoLink(Link):
             return None
         from psycopg import RawCursor
 
-        sql, errors = call._replace(schema=self.facts().schema).sql, list[Exception]()
+        sql, errors = call._replace(schema=self.facts().schema).sql(), list[Exception]()
         with RawCursor(self.driver) as cursor, self.driver.cursor() as control:
             # The first error counts. The others only say that the pipeline was aborted.
             try:
@@ -79,10 +71,8 @@ def attach_hook(connection: Any, **_: object) -> None:
     if not vars(connection).setdefault("_idempotency_pg", False):
         connection._idempotency_pg = True
         connection.commit = partial(_commit, connection, connection.commit)
-        connection.make_cursor = partial(_make_cursor, connection, connection.make_cursor)
-        connection.make_debug_cursor = partial(
-            _make_cursor, connection, connection.make_debug_cursor
-        )
+        for name in "make_cursor", "make_debug_cursor":
+            setattr(connection, name, partial(_make_cursor, connection, getattr(connection, name)))
 
 
 connection_created.connect(attach_hook)

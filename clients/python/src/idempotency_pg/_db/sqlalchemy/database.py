@@ -13,24 +13,16 @@ from typing import Any
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
+from ..._context import context, within
+from ..._options import Isolation
 from ..._sql.calls import Call, Row
 from ..._sql.errors import TransactionError
-from .. import hook
 from ..database import Database, Purpose
-from ..link import Isolation, Link
-from ..watch import Watch
+from ..link import Link
+from . import sessions
 from .engine import EngineServer
 from .link import is_connected, link_of, on_commit
-from .sessions import (
-    bind_for_key,
-    commit_hooks,
-    connections_of,
-    flush_before_commit,
-    isolate,
-    join,
-    keeping_objects,
-    release_quietly,
-)
+from .sessions import connections_of, flush_before_commit, join, release_quietly
 from .settings import require_settings, settings_of
 
 _UNDONE = (
@@ -43,13 +35,11 @@ _UNDONE = (
 class SessionDatabase(EngineServer, Database):
     lets_commit = False
 
-    def __init__(
-        self, session: Session, is_async: bool, isolation: Isolation | None = None
-    ) -> None:
-        self.session, self._isolation = session, isolation
-        self._bind = bind_for_key(session)
+    def __init__(self, session: Any, isolation: Isolation | None = None) -> None:
+        self.session, self._isolation = sessions.sync_session_of(session), isolation
+        self._bind = sessions.bind_for_key(self.session)
         super().__init__(self._bind.engine)
-        self.is_async = is_async  # Inside run_sync(), the session of an async engine is not.
+        self.is_async = sessions.is_async(session)  # Inside run_sync(), it is not.
         self.is_enclosed = self._is_in_outer_transaction()
         self._purpose: Purpose | None = None
         self._connection: Connection | None = None
@@ -81,7 +71,9 @@ class SessionDatabase(EngineServer, Database):
 
     def afresh(self) -> Database:
         # The first session takes no more statements if it came from sessionmaker.begin().
-        return SessionDatabase(Session(self._bind), self.is_async, self._isolation)
+        db = SessionDatabase(Session(self._bind), self._isolation)
+        db.is_async = self.is_async
+        return db
 
     async def disconnect(self) -> None:
         for connection in filter(self._is_for_key, self._connections()):
@@ -106,7 +98,7 @@ class SessionDatabase(EngineServer, Database):
         self._root = session.get_transaction()
         if purpose == "lease":
             self._settings |= settings_of(connection)
-        if self._isolation and not isolate(connection, self._isolation):
+        if self._isolation and not sessions.isolate(connection, self._isolation):
             link_of(connection).require_isolation(
                 self._isolation, "Set the level on the engine instead."
             )
@@ -174,8 +166,8 @@ class SessionDatabase(EngineServer, Database):
             connection is not None
             and isinstance(self._bind, Engine)
             and not (session.twophase or session.in_nested_transaction() or self.needs_flush())
-            and not (hook.watchers().spender or connection.in_nested_transaction())
-            and commit_hooks(session, connection) == [on_commit]
+            and not (context().spender or connection.in_nested_transaction())
+            and [*session.dispatch.before_commit, *connection.dispatch.commit] == [on_commit]
         )
 
     # While the application's code runs.
@@ -398,7 +390,7 @@ class SessionDatabase(EngineServer, Database):
         session = self.session
         self._release_mark()
         self._promised = None
-        with keeping_objects(session, keeps_objects), hook.watched(guard=None):
+        with sessions.keeping_objects(session, keeps_objects), within(watch=None):
             type(session).commit(session)
 
     def _roll_back_for_real(self) -> None:
@@ -485,8 +477,8 @@ def _get_bind_unless_late(
     session: Session, get_bind: Callable[..., Engine | Connection], /, *args: Any, **kwargs: Any
 ) -> Engine | Connection:
     """A late query must not even take a connection, since nothing would give it back."""
-    watch = hook.watchers().guard
-    is_over = isinstance(watch, Watch) and not watch.is_active
-    if is_over and getattr(getattr(watch, "db", None), "session", None) is session:
+    watch = context().watch
+    is_over = watch and watch.has_started and not watch.is_active
+    if is_over and getattr(watch.db, "session", None) is session:
         raise TransactionError("A query came after its guarded view or block had ended.")
     return get_bind(*args, **kwargs)

@@ -5,21 +5,20 @@ They use a second pool with the same settings, which opens connections only as t
 
 import asyncio
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Engine, PoolProxiedConnection, event
 from sqlalchemy.exc import MissingGreenlet
 from sqlalchemy.util import await_only, greenlet_spawn
 
+from ..._context import within
+from ..._coroutines import Pending, T
 from ..._sql.calls import Call, Row
 from ..._sql.errors import is_standby, is_unavailable
-from .. import hook
 from ..database import Server
 from .link import PooledLink, require_postgres
-
-T = TypeVar("T")
 
 _SPARE = "_idempotency_pg_pool"
 
@@ -54,7 +53,7 @@ class EngineServer(Server):
     async def fetch_apart(self, call: Call) -> Row:
         return await self.run(self._fetch_apart, call)
 
-    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
+    def on_loop(self, coroutine: Pending[T]) -> T:
         async def wait() -> T:
             return await coroutine
 
@@ -66,7 +65,7 @@ class EngineServer(Server):
         dialect = self._engine.dialect
         members = vars(dialect)
         spare = members.get(_SPARE) or members.setdefault(_SPARE, _SparePool(self._engine))
-        with hook.watched(guard=None, spender=None):
+        with within(watch=None, spender=None):
             pooled = spare.connect()
         try:
             driver: Any = pooled.dbapi_connection

@@ -11,25 +11,22 @@ from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Dialect, Engine, PoolProxiedConnection, event, exc
-from sqlalchemy.engine import AdaptedConnection, ExceptionContext
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.engine.default import DefaultExecutionContext
 
-from ..._sql.calls import Call, Row
 from ..._sql.errors import TransactionError, Unavailable
-from .. import hook, pipeline
+from .. import hook
 from ..link import Link
 
 
 class PooledLink(Link):
     def __init__(self, dialect: Dialect, pooled: PoolProxiedConnection) -> None:
-        self._dialect, self.source, self.driver = dialect, pooled, pooled.driver_connection
+        self._dialect, self.source = dialect, pooled
+        self.driver, self.dbapi = pooled.driver_connection, pooled.dbapi_connection
         # Each engine has a dialect of its own, which the engines that differ in options share.
         self.place = weakref.ref(dialect)
         self.is_postgres = is_postgres(dialect)
         self.is_asyncpg = dialect.driver == "asyncpg"
-
-    def is_autocommit(self) -> bool:
-        return bool(getattr(self.source.dbapi_connection, "autocommit", False))
 
     def is_held(self) -> bool:
         return bool(self.source.is_valid)
@@ -44,15 +41,6 @@ class PooledLink(Link):
             raise exc.DBAPIError.instance(
                 None, None, error, base, connection_invalidated=is_lost, dialect=dialect
             ) from error
-
-    def cursor(self) -> Any:
-        return self.source.cursor()
-
-    def _run_in_pipeline(self, call: Call, commit: bool) -> Row:
-        dbapi: Any = self.source.dbapi_connection
-        if isinstance(dbapi, AdaptedConnection):
-            return dbapi.run_async(partial(pipeline.fetch_async, call=call, commit=commit))
-        return pipeline.fetch(dbapi, call, commit)
 
 
 def link_of(connection: Connection) -> PooledLink:

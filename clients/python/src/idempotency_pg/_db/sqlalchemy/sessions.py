@@ -2,41 +2,34 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any
 
-import sqlalchemy
 from sqlalchemy import Connection, Engine, event, table, update
 from sqlalchemy.exc import UnboundExecutionError
-from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+from sqlalchemy.orm import Session, SessionTransaction
 
+from ..._context import context
 from ..._log import warn_once
+from ..._options import Isolation
 from ..._sql.errors import TransactionError, Unavailable, is_standby
-from ..link import Isolation
 from .link import is_postgres, link_of, require_postgres
-
-if TYPE_CHECKING:
-    # This module needs greenlet, which a synchronous application may lack.
-    from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
-
-
-AnySession: TypeAlias = "Session | scoped_session[Any] | AsyncSession | async_scoped_session[Any]"
 
 # A session that sends reads to a replica must take the key where it would write.
 _A_WRITE = update(table("keys"))
 
-request_isolation: ContextVar[Isolation | None] = ContextVar("idempotency_pg", default=None)
 
-
-def sync_session_of(session: AnySession) -> Session:
+def sync_session_of(session: Any) -> Session:
     """Return the plain Session behind any kind. A scoped session gives the caller's own."""
-    found: Any = session
-    if hasattr(found, "registry"):
-        found = found()
+    found = session() if hasattr(session, "registry") else session
     found = getattr(found, "sync_session", found)
     if not isinstance(found, Session):
         raise TypeError(f"This needs a SQLAlchemy session or a scoped session, not {session!r}.")
     return found
+
+
+def is_async(session: object) -> bool:
+    # A scoped session must not be asked for its session yet: Flask's has none outside a request.
+    return any(kind.__module__.startswith("sqlalchemy.ext.asyncio") for kind in type(session).mro())
 
 
 def bind_for_key(session: Session) -> Engine | Connection:
@@ -89,8 +82,8 @@ def isolate_early(session: Session, connection: Connection, level: Isolation | N
 # It comes first, because the level cannot be set after a query of the application's own hook.
 @event.listens_for(Session, "after_begin", insert=True)
 def _after_begin(session: Session, begun: SessionTransaction, connection: Connection) -> None:
-    if begun.parent is None:
-        isolate_early(session, connection, request_isolation.get())
+    if begun.parent is None and (exchange := context().exchange):
+        isolate_early(session, connection, exchange.options["isolation"])
 
 
 def _join_in_savepoint(session: Session, connection: Connection) -> None:
@@ -141,10 +134,6 @@ def connections_of(transaction: SessionTransaction) -> dict[Connection, bool]:
     return {connection: commits for connection, _, commits, _ in transaction._connections.values()}
 
 
-def commit_hooks(session: Session, connection: Connection) -> list[object]:
-    return [*session.dispatch.before_commit, *connection.dispatch.commit]
-
-
 def flush_before_commit(session: Session) -> None:
     """Flush where the application would have committed. Its hooks run only at the real commit."""
     for hook in session.dispatch.before_commit:
@@ -156,19 +145,3 @@ def flush_before_commit(session: Session) -> None:
                 " before_flush."
             )
     session.flush()
-
-
-def _check_private_members() -> None:
-    """The members used above have no public form, so a change in them is caught at start-up."""
-    try:
-        with Session() as session:
-            connections_of(session.begin())
-            list(session.dispatch.before_commit)
-            _ = cast(Connection, Connection).dispatch.commit
-    except AttributeError as error:
-        raise ImportError(
-            f"This idempotency-pg does not work with SQLAlchemy {sqlalchemy.__version__}."
-        ) from error
-
-
-_check_private_members()
