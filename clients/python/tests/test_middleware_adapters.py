@@ -511,3 +511,35 @@ asyncio.run(main())
 def test_the_first_requests_may_come_at_once(django_db_setup, key):
     """In a process of its own, since a blocked event loop could not be stopped."""
     assert subprocess.check_output([sys.executable, "-c", AT_ONCE, key], timeout=180) == b"{200}\n"
+
+
+def in_a_transaction(get_response):
+    def middleware(request):
+        with transaction.atomic():
+            response = get_response(request)
+            transaction.set_rollback("X-Undo" in request.headers)
+            return response
+
+    return middleware
+
+
+@only_django
+@pytest.mark.parametrize("alias", ["default", "second"])
+def test_an_earlier_middlewares_transaction_has_the_key_and_all_the_work(
+    shop, key, rows, caplog, alias
+):
+    def view():
+        shop.elsewhere("SELECT 1")
+        (shop.execute if alias == "default" else shop.elsewhere)(f"SELECT write_mark('{key}')")
+        return shop.respond({}, 201)
+
+    shop.add_middleware(scope=scope)
+    shop.settings.MIDDLEWARE = [f"{__name__}.in_a_transaction", MIDDLEWARE]
+    post = shop.serve(lambda view: view, view)
+    post({"Idempotency-Key": key, "X-Undo": ""})
+    answers = [(response.status_code, is_replay(response)) for response in (post(), post())]
+    if alias == "default":
+        assert (answers, rows()) == ([(201, False), (201, True)], 1)
+    else:
+        assert (answers[0][0], rows()) == (500, 0)
+        assert "earlier middleware" in caplog.text

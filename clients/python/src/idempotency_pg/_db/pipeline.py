@@ -4,19 +4,27 @@ A guarded request then makes as many round trips as a plain transaction. psycopg
 would wait for BEGIN by itself, so this drives libpq's, and leaves the waiting to psycopg.
 """
 
+from __future__ import annotations
+
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from .._sql.calls import Call, Row
-from .prepared import prepared_on
+from .prepared import Prepared
+
+if TYPE_CHECKING:
+    from psycopg import BaseConnection
+    from psycopg.abc import PQGen
 
 # libpq's numbers, for a transaction and for a result.
 _IDLE, _COMMAND_OK, _FATAL_ERROR = 0, 1, 7
 _NO_SUCH_STATEMENT = "26000"
 _PID = b"SELECT pg_catalog.pg_backend_pid()"
+_prepared: WeakKeyDictionary[object, Prepared] = WeakKeyDictionary()
 
 
 def serves(driver: Any) -> bool:
@@ -40,7 +48,7 @@ def fetch(dbapi: Any, call: Call, commit: bool) -> Row:
 
 
 @contextmanager
-def _closing_if_cut_short(db: Any) -> Iterator[None]:
+def _closing_if_cut_short(db: BaseConnection[Any]) -> Iterator[None]:
     """An exception such as gevent's Timeout leaves results unread, and the connection useless."""
     try:
         yield
@@ -49,12 +57,14 @@ def _closing_if_cut_short(db: Any) -> Iterator[None]:
             db.pgconn.finish()
 
 
-def _exchange(db: Any, call: Call, commit: bool, again: bool = False) -> Generator[Any, Any, Row]:
+def _exchange(db: BaseConnection[Any], call: Call, commit: bool, again: bool = False) -> PQGen[Row]:
     """Afterwards psycopg sends no BEGIN or COMMIT of its own, since it goes by the status."""
     from psycopg import errors, generators
     from psycopg.adapt import Transformer
 
-    pgconn, prepared, encoding = db.pgconn, prepared_on(db), db.info.encoding
+    # Where psycopg prepares statements itself, it drops them all after any rollback.
+    prepared = _prepared.get(db) or _prepared.setdefault(db, Prepared(db.prepare_threshold is None))
+    pgconn, encoding = db.pgconn, db.info.encoding
     sql, values = call.sql().encode(), [_dump(value, encoding) for value in call.values]
     # Only in the binary format does the server see, and refuse, a NUL in a string.
     formats = [int(not isinstance(value, int | timedelta)) for value in call.values]
@@ -92,7 +102,7 @@ def _exchange(db: Any, call: Call, commit: bool, again: bool = False) -> Generat
                     return (yield from _exchange(db, call, commit, again=True))
             raise error
     if ask_pid:
-        prepared.allow(db, results[len(before) - 1].get_value(0, 0))
+        prepared.allow(pgconn.backend_pid, results[len(before) - 1].get_value(0, 0))
     adapter = Transformer(db)
     adapter.set_pgresult(results[place])
     return adapter.load_rows(0, 1, tuple)[0]
@@ -108,7 +118,7 @@ def _dump(value: Any, encoding: str) -> Any:
     return b"%d" % value if isinstance(value, int) else value
 
 
-def _begin_command(db: Any) -> bytes:
+def _begin_command(db: BaseConnection[Any]) -> bytes:
     if db.autocommit:
         # The call is alone in this transaction. Without one, a proxy might take it for a read.
         return b"BEGIN ISOLATION LEVEL READ COMMITTED"

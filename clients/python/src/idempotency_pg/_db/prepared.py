@@ -12,9 +12,7 @@ in between are never prepared.
 """
 
 from collections import defaultdict
-from typing import Any
 from uuid import uuid4
-from weakref import WeakKeyDictionary
 
 
 class Statement:
@@ -24,17 +22,16 @@ class Statement:
 
 
 class Prepared:
-    def __init__(self, db: Any) -> None:
-        # Where psycopg prepares statements itself, it drops them all after any rollback.
-        self.needs_pid = db.prepare_threshold is None
+    def __init__(self, is_wanted: bool) -> None:
+        self.needs_pid = is_wanted
         """Whether the server must still be asked for its process id."""
         self._start: bytes | None = None
         self._statements: defaultdict[tuple[bytes | None, bytes], Statement] | None = None
 
-    def allow(self, db: Any, backend_pid: bytes | None) -> None:
+    def allow(self, announced_pid: int, backend_pid: bytes | None) -> None:
         """A pooler, which may not keep a statement, announces a process id of its own making."""
         self.needs_pid = False
-        if backend_pid == b"%d" % db.pgconn.backend_pid:
+        if backend_pid == b"%d" % announced_pid:
             self._statements = defaultdict(Statement)
 
     def forbid(self) -> None:
@@ -49,10 +46,3 @@ class Prepared:
         if not ends:
             self._start = sql
         return self._statements[None if begins else start, sql]
-
-
-_connections: WeakKeyDictionary[object, Prepared] = WeakKeyDictionary()
-
-
-def prepared_on(db: Any) -> Prepared:
-    return _connections.get(db) or _connections.setdefault(db, Prepared(db))

@@ -8,9 +8,10 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any
 
+from .._context import within
 from .._coroutines import run_now
 from .._db.database import Server
-from .._lease.spender import Nobody, Spender
+from .._lease.spender import Refuser, Spender
 from .._log import logger
 from .._options import MiddlewareOptions, Options, checked
 from .._sql.errors import is_transient
@@ -18,6 +19,12 @@ from .answer import MAX_STREAM, Answer
 from .incoming import Incoming
 from .key import as_text, names_nobody, read_key
 from .runner import Runner
+
+_NOBODY = (
+    "This request has an idempotency key, but the middleware's scope names nobody, so it may not"
+    " write or call a provider. Put the middleware after authentication, or let scope authenticate."
+    " Give a route that has no user a fixed scope, or name it in the option skip."
+)
 
 
 def middleware_options(given: MiddlewareOptions) -> Options:
@@ -32,7 +39,7 @@ class Passage(Runner):
         super().__init__(incoming)
         self.db = db
         self.spender: Spender | None = None
-        self.nobody: Nobody | None = None
+        self.refuser: Refuser | None = None
         self._headers: list[tuple[str, str]] = []
         self._body: bytearray | None = None
         self._bytes_left: float = float("inf")
@@ -48,10 +55,10 @@ class Passage(Runner):
             if is_transient(cause := error):  # Any other may stand for bad credentials.
                 raise
         if names_nobody(as_text(scope, "scope")):
-            self.nobody = Nobody(cause)
+            self.refuser = Refuser(_NOBODY, cause)
         else:
             await self.identify(key, str(scope))
-        return not self.nobody
+        return not self.refuser
 
     async def begin(self) -> Answer | None:
         """Return a replay, or None if the application is to run. Raises a Problem to refuse.
@@ -81,8 +88,8 @@ class Passage(Runner):
 
     def watching(self) -> AbstractContextManager[None]:
         """Goes around the application's code."""
-        watcher = self.spender or self.nobody
-        return watcher.watching() if watcher else nullcontext()
+        spender, holder = self.refuser or self.spender, self.spender or (self.refuser and _NOBODY)
+        return within(spender=spender, holder=holder, is_apart=False) if spender else nullcontext()
 
     @property
     def is_open(self) -> bool:

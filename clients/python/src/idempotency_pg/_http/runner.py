@@ -103,8 +103,8 @@ class Runner:
         return problem or error
 
     def report(self) -> None:
-        if (function := self.options["on_outcome"]) and self.arguments:
-            (key, scope, *_), (method, path, _query) = self.arguments, self.incoming.target()
+        if (function := self.options["on_outcome"]) and self.arguments and self.stored:
+            (key, scope, *_), (method, path, _query) = self.arguments, self.stored.target
             details = OutcomeDetails(key, scope, method, path.decode("latin-1"), self.status)
             try:
                 function(self.outcome) if takes(function, 1) else function(self.outcome, details)

@@ -3,10 +3,10 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import NoReturn
 
-from .._context import context, within
+from .._context import context
 from .._db import hook
 from .._db.database import Server
 from .._db.link import Link
@@ -39,9 +39,6 @@ class Spender(BaseLease):
     @property
     def is_watching(self) -> bool:
         return not self.is_spent and time.monotonic() < self._watches_until
-
-    def watching(self) -> AbstractContextManager[None]:
-        return within(spender=self, holder=self, is_apart=False)
 
     def commit(self, link: Link, send: hook.Send) -> None:
         with self._committing(link) as (is_here, is_undisturbed):
@@ -166,14 +163,11 @@ class Spender(BaseLease):
             await super()._renew()
 
 
-class Nobody:
-    """Takes the place of a Spender if the scope names nobody. The request may read, not write."""
+class Refuser:
+    """Takes the place of a Spender where no write could spend the key. The request may read."""
 
-    def __init__(self, cause: BaseException | None) -> None:
-        self.is_watching, self._cause = True, cause
-
-    def watching(self) -> AbstractContextManager[None]:
-        return within(spender=self, holder=_NOBODY, is_apart=False)
+    def __init__(self, reason: str, cause: BaseException | None = None) -> None:
+        self.is_watching, self._reason, self._cause = True, reason, cause
 
     def commit(self, link: Link, send: hook.Send) -> None:
         if link.has_written():
@@ -189,20 +183,14 @@ class Nobody:
 
     def _refuse(self) -> NoReturn:
         # The application may catch the error, and answer as if nothing were wrong.
-        logger.error(_NOBODY, exc_info=self._cause)
-        raise TransactionError(_NOBODY) from self._cause
-
-
-_NOBODY = (
-    "This request has an idempotency key, but the middleware's scope names nobody, so it may not"
-    " write or call a provider. Put the middleware after authentication, or let scope authenticate."
-    " Give a route that has no user a fixed scope, or name it in the option skip."
-)
+        logger.error(self._reason, exc_info=self._cause)
+        raise TransactionError(self._reason) from self._cause
 
 
 def spender_above() -> Spender | None:
     """A route's guard calls this first, and then has the Spender step aside."""
     spender = context().spender
-    if isinstance(spender, Nobody):
+    if isinstance(spender, Refuser):
         spender.is_watching = False
+        spender = context().holder
     return spender if isinstance(spender, Spender) else None

@@ -17,12 +17,18 @@ from .._db.django.database import DjangoDatabase
 from .._http.incoming import SAFE_METHODS, Incoming
 from .._http.middleware import Copier, Passage, middleware_options
 from .._http.problem import refuse
+from .._lease.spender import Refuser
 from .._options import FUNCTIONS
 from ._request import DjangoIncoming, read_scope
 from ._response import headers_of, to_response
 from ._urls import has_own_guard
 
 _FUNCTIONS = *FUNCTIONS, "scope", "request"
+
+_ENCLOSED = (
+    "The key is in the transaction of an earlier middleware, so a retry could repeat a write to"
+    " another database. List IdempotencyMiddleware before the one that opens the transaction."
+)
 
 
 class IdempotencyMiddleware:
@@ -83,7 +89,7 @@ class IdempotencyMiddleware:
             return refuse(error, self._options, to_response)
         if passage.spender and db.is_enclosed and db.is_in_own_transaction():
             # An earlier middleware's transaction commits the key together with all the work.
-            passage.spender.is_spent = True
+            passage.spender.is_spent, passage.refuser = True, Refuser(_ENCLOSED)
         try:
             with passage.watching():
                 response = get_response(request)

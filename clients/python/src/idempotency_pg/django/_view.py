@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
-from weakref import WeakSet
 
 from asgiref.sync import iscoroutinefunction
 from django.db.transaction import non_atomic_requests
@@ -17,9 +16,6 @@ from ._request import DjangoIncoming, unwrap
 from ._route import ROUTE, Route
 
 View = TypeVar("View", bound=Callable[..., Any])
-
-# For the system checks.
-routes: WeakSet[Route] = WeakSet()
 
 _OUTSIDE_DRF = (
     "@idempotent would run before Django REST framework has authenticated the user. Put it below"
@@ -39,15 +35,10 @@ def idempotent(
     `current_lease().step`. `kind` and `renew_for` are as in `leased`.
     """
     chosen = checked(RouteOptions, options)
-    # method_decorator decorates anew for each request.
-    known: dict[str, Route] = {}
 
     def route_for(view: Callable[..., Any]) -> Route:
         name = f"{view.__module__}.{getattr(view, '__qualname__', type(view).__qualname__)}"
-        if name not in known:
-            known[name] = Route(name, scope, chosen, using)
-            routes.add(known[name])
-        return known[name]
+        return Route(name, scope, chosen, using)
 
     def decorate(view: View) -> View:
         if iscoroutinefunction(view):
