@@ -1,5 +1,6 @@
 // The hook at the commit, on each driver. The shared suite compares whole applications.
 import assert from "node:assert/strict";
+import { AsyncResource } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import { after, before, describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -70,6 +71,23 @@ for (const edition of editions) describe(`the middleware on the ${edition} editi
         await driver.run(tx, "INSERT INTO twins VALUES (1), (1)");
       })), { runs: 2, rows: 0, errors: 2 });
       assert.deepEqual(await twice((mark) => apart(() => driver.write(driver.root, mark))), { runs: 2, rows: 2, errors: 0 });
+    });
+
+    it("spends the key of every request that writes in one shared transaction", async () => {
+      let guest!: (tx: unknown) => Promise<unknown>;
+      const first = route((mark) => driver.transaction(async (tx) => {
+        await driver.write(tx, mark);
+        await guest(tx);
+      }), source);
+      const sendFirst = AsyncResource.bind(first.send);
+      const second = route((mark) => {
+        // A queue that batches writes runs this one in the context of its own request.
+        guest = AsyncResource.bind(async (tx: unknown) => driver.write(tx, mark));
+        return sendFirst();
+      }, source);
+      await second.send();
+      const statuses = [first, second].map(async ({ key }) => (await lookup(db.pool, { key, scope: "alice" })).status);
+      assert.deepEqual([await Promise.all(statuses), await db.rows(second.key)], [["completed", "completed"], 1]);
     });
 
     it("spends it first for a statement that it cannot follow", async () => {

@@ -65,6 +65,14 @@ describe("the middleware", () => {
       assert.deepEqual([await status(), await atFinish], ["completed", "completed"]);
     });
 
+    it("sends a whole length although the handler never calls end()", { timeout: 20_000 }, async (t) => {
+      const { serve } = visit();
+      const send = await serve(t, application().post("/", (_req, res) => void res.set("Content-Length", "2").write("ab")));
+      const first = assertFirst(await send(), 200);
+      assert.equal(first.body.toString(), "ab");
+      assertReplay(await send({ headers: { Connection: "close" } }), first);
+    });
+
     it("sees the write of a handler that reads the body by its events", async (t) => {
       const { key, write, rows, serve } = visit();
       const send = await serve(t, application({ key: () => key, ttl: "1 day" }).post("/", (req, res) => {

@@ -35,11 +35,12 @@ export function watchClient(client: object): void {
   wrap(client, "connect", connectOutside);
   wrap(client, "query", (query, args, self) => {
     const own = currentContext()?.watcher;
-    if (!(own ?? followers.get(self))?.watching && !turns.has(self)) return query(currentContext() ? args.map(inCallersContext) : args);
+    const watcherNow = (): Watcher | undefined => [own, followers.get(self)].find((watcher) => watcher?.watching);
+    if (!watcherNow() && !turns.has(self)) return query(currentContext() ? args.map(inCallersContext) : args);
     const call = readCall(args);
     return answer(call, turns.take(self, () => {
-      const watcher = own ?? followers.get(self);
-      return watcher?.watching ? watched(self as Client, query as Query, call, watcher, watcher === own) : query(call.args);
+      const watcher = watcherNow();
+      return watcher ? watched(self as Client, query as Query, call, watcher, watcher === own) : query(call.args);
     }));
   });
 }
@@ -65,6 +66,16 @@ async function watched(client: Client, query: Query, call: Call, watcher: Watche
   if (effect === "none" && !followers.has(client)) return query(call.args);
   const status = await statusOf(client, query);
   if (status === "I") followers.delete(client);
+  const rollBack = async (error: unknown): Promise<never> => {
+    await statusOf(client, query).then((now) => (now === "I" ? undefined : query(["ROLLBACK"]))).catch(() => {});
+    throw error;
+  };
+
+  // Requests may share a transaction, whose commit can spend only one key.
+  const former = followers.get(client);
+  if (status === "T" && former?.watching && former !== watcher) {
+    await Promise.resolve(former.inDoubt(call.text)).catch(effect === "commit" ? rollBack : undefined);
+  }
   if (status === "T" && watcher.followsTransactions) followers.set(client, watcher);
 
   const inBlock = status === "T" || status === "E";
@@ -100,8 +111,7 @@ async function watched(client: Client, query: Query, call: Call, watcher: Watche
     await watcher.commit({ address, sql: call.text, ask: run, send: (last) => (last ? run(last, commit) : run(commit)) });
     return result;
   } catch (error) {
-    await statusOf(client, query).then((now) => (now === "I" ? undefined : query(["ROLLBACK"]))).catch(() => {});
-    throw error;
+    return rollBack(error);
   }
 }
 

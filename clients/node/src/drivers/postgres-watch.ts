@@ -30,7 +30,8 @@ export interface Query {
 
 interface Place {
   address: string;
-  inTransaction: boolean;
+  /** Only for a transaction: the one that will see its commit. */
+  watcher?: Watcher;
   /** Only for the pool's own handler. */
   pool?: postgres.Sql;
   /** Whether a pool of one connection has been sent BEGIN as text, and no end since. */
@@ -71,7 +72,7 @@ export function watchPostgres(pool: postgres.Sql): void {
   }
   if (places.has(sample.handler)) return;
   const address = addressOf(pool);
-  places.set(sample.handler, { address, inTransaction: false, pool }).set(pool.options, { address, inTransaction: false });
+  places.set(sample.handler, { address, pool }).set(pool.options, { address });
   noteTransactions(pool, address);
   wrap(sample, "handle", (handle, args, self) => {
     const query = self as Query;
@@ -96,14 +97,15 @@ export function watchPostgres(pool: postgres.Sql): void {
   });
 }
 
-function noteTransactions(sql: object, address: string): void {
+function noteTransactions(sql: object, address: string, outer?: Watcher): void {
   for (const name of ["begin", "savepoint"].filter((name) => name in sql)) {
     wrap(sql, name, (begin, args) => {
       const body = args.at(-1) as Method;
-      if (typeof body !== "function" || !currentContext()?.watcher?.watching) return begin(args);
+      const watcher = outer ?? currentContext()?.watcher;
+      if (typeof body !== "function" || !watcher?.watching) return begin(args);
       return begin([...args.slice(0, -1), (inner: object) => {
-        places.set(handlerOf(inner), { address, inTransaction: true });
-        noteTransactions(inner, address);
+        places.set(handlerOf(inner), { address, watcher });
+        noteTransactions(inner, address, watcher);
         return body(inner);
       }]);
     });
@@ -117,7 +119,7 @@ async function watched(query: Query, watcher: Watcher, pool: postgres.Sql | unde
   const place = places.get(handler);
 
   if (effect === "commit") return commit(query, watcher, (place ?? places.get(handler.options ?? {}))?.address);
-  if (effect === "none" || (place?.inTransaction && effect !== "hidden commit")) return handler(query);
+  if (effect === "none" || (place?.watcher === watcher && effect !== "hidden commit")) return handler(query);
   if (effect === "query" && pool && !query.cursorFn && !query.streaming) {
     // The transaction's COMMIT comes back to this hook.
     const { outcome, resolve, reject } = intercept(query);

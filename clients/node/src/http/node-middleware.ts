@@ -38,13 +38,32 @@ export function pass<T>(passage: Passage, req: IncomingMessage, res: ServerRespo
   const heldBack: (() => unknown)[] = [];
   let head: Head | undefined;
   let bytesLeft = Infinity;
-  let state: "open" | "ending" | "ended" = "open";
+  let storing = false;
+  let stored = false;
+  let stopPretending: (() => void) | undefined;
 
   function add(args: unknown[]): void {
+    if (storing) return;
     const bytes = bytesOf(args);
     if (!res.headersSent) res.writeHead(res.statusCode);
     passage.add(bytes);
     bytesLeft -= bytes.length;
+  }
+
+  function afterStoring(call: () => unknown): void {
+    heldBack.push(call);
+    if (storing) return;
+    storing = true;
+    // After an error that follows the response, Express destroys the socket, from which that would have left by now.
+    const { socket } = res;
+    const unpatch = socket && patch(socket, { destroy: (error?: Error) => (heldBack.push(() => setImmediate(() => socket.destroy(error))), socket) });
+    inContext(undefined, () => void passage.end(head).then(() => {
+      stored = true;
+      stopPretending?.();
+      unpatch?.();
+      req.resume();
+      for (const call of heldBack) call();
+    }).catch((error: Error) => res.destroy(error)));
   }
 
   patch(res, {
@@ -56,34 +75,19 @@ export function pass<T>(passage: Passage, req: IncomingMessage, res: ServerRespo
       return returned;
     },
     write(...args: unknown[]) {
-      if (state === "ended") return write.apply(res, args);
-      if (state === "open") add(args);
+      add(args);
       // With its last byte, the client would have the whole response.
-      if (state === "open" && (bytesLeft > 0 || !passage.recording)) return write.apply(res, args);
-      const callback = typeof args.at(-1) === "function" ? (args.pop() as () => void) : undefined;
-      if (callback) process.nextTick(callback);
-      heldBack.push(() => write.apply(res, args));
+      if (stored || (!storing && (bytesLeft > 0 || !passage.recording))) return write.apply(res, args);
+      if (typeof args.at(-1) === "function") process.nextTick(args.pop() as () => void);
+      afterStoring(() => write.apply(res, args));
       return true;
     },
     end(...args: unknown[]) {
-      if (state === "ended") return end.apply(res, args);
-      if (state === "open") {
-        if (!res.headersSent && needsLength(res)) res.setHeader("Content-Length", bytesOf(args).length);
-        add(args);
-        state = "ending";
-        const stopPretending = pretend(res, { writableEnded: true });
-        // After an error that follows the response, Express destroys the socket, from which that would have left by now.
-        const { socket } = res;
-        const unpatch = socket && patch(socket, { destroy: (error?: Error) => (heldBack.push(() => setImmediate(() => socket.destroy(error))), socket) });
-        inContext(undefined, () => void passage.end(head).then(() => {
-          state = "ended";
-          stopPretending();
-          unpatch?.();
-          req.resume();
-          for (const call of heldBack) call();
-        }).catch((error: Error) => res.destroy(error)));
-      }
-      heldBack.push(() => end.apply(res, args));
+      if (stored) return end.apply(res, args);
+      if (!res.headersSent && needsLength(res)) res.setHeader("Content-Length", bytesOf(args).length);
+      add(args);
+      stopPretending ??= pretend(res, { writableEnded: true });
+      afterStoring(() => end.apply(res, args));
       return res;
     },
   });
