@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { describe, it } from "node:test";
-import { transactionEnd } from "../src/database/transaction-end.ts";
+import { transactionEnd } from "../src/database/sql-effects.ts";
 import { testDatabase } from "./support/database.ts";
 
 const { ends, stays } = JSON.parse(readFileSync(new URL("../../suite/transaction-ends.json", import.meta.url), "utf8")) as

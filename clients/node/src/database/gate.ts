@@ -1,8 +1,7 @@
 // Every statement of the guarded work passes a gate, which keeps it inside the key's transaction.
 import { sqlstate, TransactionMisuse } from "../errors.ts";
 import { apart } from "./context.ts";
-import { releasesSessionLock } from "./sql-effects.ts";
-import { transactionEnd } from "./transaction-end.ts";
+import { releasesSessionLock, transactionEnd } from "./sql-effects.ts";
 
 /** The second half passes over a set_config that plainly names another setting. */
 const MAY_SET_ROLE = /\bset\s+(?:local\s+|session\s+)?"?role\b|\bset_config\s*\((?!\s*'\w*\.)/i;

@@ -1,4 +1,5 @@
 // The options of a guarded transaction, which routes and jobs share.
+import { must, oneOf } from "../options.ts";
 import { type Isolation, ISOLATION_LEVELS } from "./connection.ts";
 import type { Holder } from "./context.ts";
 
@@ -22,12 +23,5 @@ export interface TransactionOptions extends TransactionSettings {
   mayUseSpare?: boolean;
 }
 
-export function checkTransactionSettings({ isolation, otherConnections }: TransactionSettings): void {
-  checkChoice("isolation", isolation, ISOLATION_LEVELS);
-  checkChoice("otherConnections", otherConnections, OTHER_CONNECTIONS);
-}
-
-function checkChoice(name: string, value: string | undefined, choices: readonly string[]): void {
-  if (value === undefined || choices.includes(value)) return;
-  throw new TypeError(`${name} must be one of ${choices.map((choice) => `"${choice}"`).join(", ")}`);
-}
+export const timeoutMs = must("a positive number", (value) => typeof value === "number" && value > 0);
+export const TRANSACTION_RULES = { timeoutMs, isolation: oneOf(ISOLATION_LEVELS), otherConnections: oneOf(OTHER_CONNECTIONS) };

@@ -1,6 +1,5 @@
 // What a statement does, as far as its text shows. What a function does inside stays hidden.
-import { tokens } from "./sql-tokens.ts";
-import { transactionEnd } from "./transaction-end.ts";
+import { openings, tokens } from "./sql-tokens.ts";
 
 /**
  * "none" commits no write. A "query" means the same inside a transaction as outside one. "other" does
@@ -11,6 +10,8 @@ export type Effect = "none" | "query" | "commit" | "other" | "hidden commit";
 const QUERY = /^\s*(?:(?:SELECT|INSERT|UPDATE|DELETE|MERGE|WITH|VALUES|TABLE)\b|\()/i;
 const COMMIT = /^(?:COMMIT|END)\b(?! PREPARED)/;
 const NONE = /^(?:BEGIN|START|ROLLBACK|ABORT|SAVEPOINT|RELEASE|SET|RESET|SHOW|DISCARD|DEALLOCATE|LISTEN|UNLISTEN)\b/;
+const ENDS = /^(?:COMMIT|END|ABORT|PREPARE TRANSACTION|ROLLBACK(?! (?:(?:WORK|TRANSACTION) )?TO ))(?= )/;
+const WRITE = /^(?:INSERT|UPDATE|DELETE|MERGE|TRUNCATE|CALL|DO|EXECUTE|CREATE|ALTER|DROP)$/;
 
 export function effectOf(sql: string): Effect {
   if (QUERY.test(sql) && !/;\s*\S/.test(sql)) return "query";
@@ -18,25 +19,16 @@ export function effectOf(sql: string): Effect {
   if (all.length === 1 && QUERY.test(all[0]!)) return "query";
   if (all.length === 1 && COMMIT.test(all[0]!)) return "commit";
   if (all.length > 0 && all.every((opening) => NONE.test(opening))) return "none";
-  return transactionEnd(sql) ? "hidden commit" : "other";
+  return all.some((opening) => ENDS.test(opening)) ? "hidden commit" : "other";
 }
 
-/** The first two tokens of each statement. */
-function openings(sql: string): string[] {
-  const found: string[] = [];
-  let opening: string[] = [];
-  for (const token of tokens(sql)) {
-    if (token !== ";") {
-      if (opening.length < 2) opening.push(token);
-    } else if (opening.length > 0) {
-      found.push(opening.join(" "));
-      opening = [];
-    }
-  }
-  return found;
+/**
+ * Returns the command, such as "COMMIT", if one of the statements ends a transaction. Ask before they are
+ * sent, because in "ROLLBACK; INSERT ..." the insert has committed by the time that PostgreSQL answers.
+ */
+export function transactionEnd(sql: string): string | undefined {
+  return /commit|end|rollback|abort|prepare/i.test(sql) ? openings(sql).map((opening) => ENDS.exec(opening)?.[0]).find(Boolean) : undefined;
 }
-
-const WRITE = /^(?:INSERT|UPDATE|DELETE|MERGE|TRUNCATE|CALL|DO|EXECUTE|CREATE|ALTER|DROP)$/;
 
 /** Returns the start of the first write, such as `INSERT INTO "orders"`, which has none of its data. */
 export function writeIn(sql: string): string | undefined {

@@ -30,6 +30,26 @@ export function* tokens(sql: string): Generator<string> {
   yield ";";
 }
 
+/** The first four tokens of each statement, each with a space after it. */
+export function openings(sql: string): string[] {
+  const found: string[] = [];
+  let [opening, count, previous, inBody] = ["", 0, "", false];
+  for (const token of tokens(sql)) {
+    // The body of a routine may hold semicolons between BEGIN ATOMIC and its END.
+    if (previous === "BEGIN" && token === "ATOMIC") inBody ||= /^CREATE (?:OR REPLACE )?(?:FUNCTION|PROCEDURE) /.test(opening);
+    if (token === "END" && (previous === ";" || previous === "ATOMIC")) inBody = false;
+    if (token === ";" && !inBody) {
+      if (count > 0) found.push(opening);
+      [opening, count] = ["", 0];
+    } else if (count++ < 4) {
+      opening += `${token} `;
+    }
+    previous = token;
+  }
+  // What only looked like a body may hide an end of the transaction.
+  return inBody ? [...found, opening, "END "] : found;
+}
+
 /** It may go on in a new line. A pattern for the whole of it would need a stack frame for each escape. */
 function endOfEscapedText(sql: string, start: number): number {
   const marks = /\\[^]|''|'[ \t\f]*(?:(?:--[^\n\r]*)?[\n\r][ \t\f\v]*)+'|'/g;

@@ -67,18 +67,3 @@ export function idemOnce({ key, scope, request, ttl }: Claim): Statement {
     values: [key, request, scope, ttl ?? null],
   };
 }
-
-export function idemCheckpoint({ key, scope, lease }: Claim, checkpoint: string | null, token: string): Statement {
-  return {
-    text: `SELECT idem_checkpoint($1::text, $2::text::jsonb, scope => $3::text, lease => $4::text::interval,
-      token => $5::text::uuid)::text`,
-    values: [key, checkpoint, scope, lease ?? null, token],
-  };
-}
-
-export function idemRelease({ key, scope }: Name, token: string): Statement {
-  return {
-    text: "SELECT idem_release($1::text, scope => $2::text, token => $3::text::uuid)::text",
-    values: [key, scope, token],
-  };
-}

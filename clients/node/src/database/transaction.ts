@@ -9,7 +9,7 @@ import { plain, type Statement } from "./statements.ts";
 import { apart } from "./context.ts";
 import { Gate } from "./gate.ts";
 import { FIND_INSTALLATION, type Installation, installationOf, qualified, setRole } from "./installation.ts";
-import { checkTransactionSettings, type TransactionOptions } from "./settings.ts";
+import type { TransactionOptions } from "./settings.ts";
 import { atLeastMs, DEFAULT_TIMEOUT_MS, within } from "./time-limit.ts";
 import { Work } from "./work.ts";
 
@@ -31,29 +31,28 @@ export function installationIn(database: Database<unknown>): Installation | unde
   return installations.get(database);
 }
 
+type Body<Db, T> = (transaction: Transaction<Db>) => Promise<T>;
+
+/** The first statement has found the short way gone, as after a move to the C edition or to Citus. */
+class NoShortWay extends Error {}
+
 /** Runs `body`, and rolls back unless it has committed. It never joins a transaction that is under way. */
-export function transact<Db, T>(
-  database: Database<Db>,
-  options: TransactionOptions,
-  body: (transaction: Transaction<Db>) => Promise<T>,
-): Promise<T> {
+export function transact<Db, T>(database: Database<Db>, options: TransactionOptions, body: Body<Db, T>): Promise<T> {
   return apart(async () => {
-    checkTransactionSettings(options);
     if (!installations.has(database)) {
       await borrow(database, options, async (lookup) => {
         const row = (await lookup.alone(FIND_INSTALLATION))!;
         if (row.schema) installations.set(database, installationOf(row, lookup.address));
       });
     }
-    return borrow(database, options, body);
+    return borrow(database, options, body).catch((error) => {
+      if (!(error instanceof NoShortWay)) throw error;
+      return borrow(database, options, body);
+    });
   });
 }
 
-async function borrow<Db, T>(
-  database: Database<Db>,
-  options: TransactionOptions,
-  body: (transaction: Transaction<Db>) => Promise<T>,
-): Promise<T> {
+async function borrow<Db, T>(database: Database<Db>, options: TransactionOptions, body: Body<Db, T>): Promise<T> {
   const connection = await connect(database, options.timeoutMs ?? DEFAULT_TIMEOUT_MS, options.mayUseSpare);
   if (connection.borrowed) {
     connection.release(false);
@@ -79,10 +78,6 @@ async function connect<Db>(database: Database<Db>, timeoutMs: number, mayUseSpar
   }
 }
 
-function noSpare(error: unknown): void {
-  warn(`the pool is full and no spare connection could be opened, so a lease may run out: ${messageOf(error)}`);
-}
-
 function connectOrSpare<Db>(database: Database<Db>): Promise<Connection<Db>> {
   return new Promise((resolve, reject) => {
     let settled = false;
@@ -91,7 +86,9 @@ function connectOrSpare<Db>(database: Database<Db>): Promise<Connection<Db>> {
       else resolve(connection as Connection<Db>);
       settled = true;
     }
-    const timer = setTimeout(() => void database.spare!().then(take, noSpare), POOL_PATIENCE_MS);
+    const timer = setTimeout(() => void database.spare!().then(take, (error) => {
+      warn(`the pool is full and no spare connection could be opened, so a lease may run out: ${messageOf(error)}`);
+    }), POOL_PATIENCE_MS);
     void database.connect().finally(() => clearTimeout(timer)).then(take, (error: Error) => {
       settled = true;
       reject(error);
@@ -244,6 +241,10 @@ export class Transaction<Db> {
       this.onStandby = isReadOnly(error);
       if (this.onStandby || isDisconnection(error)) throw unavailable(error);
       if (!MISSING.test(sqlstate(error)!)) throw typedError(error);
+      if (statement?.text.includes("idempotency.short_")) {
+        this.installation!.hasShortWay = false;
+        throw new NoShortWay();
+      }
       installations.delete(this.database);
       const hint = "run install() from idempotency-pg on this database";
       throw new IdempotencyError(`the SQL functions are missing or too old: ${hint}`, { cause: error });

@@ -4,7 +4,6 @@ import { problemAnswer } from "../http/answer.ts";
 import type { GuardInput } from "../http/exchange.ts";
 import { HeldExpressResponse } from "../http/express-response.ts";
 import { type Guard, ordinaryGuard } from "../http/guard.ts";
-import { keepFor } from "../http/kept-body.ts";
 import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
 import { Middleware } from "../http/middleware.ts";
 import { incomingOf, pass } from "../http/node-middleware.ts";
@@ -38,7 +37,6 @@ export type MiddlewareOptions = settings.MiddlewareOptions<Args>;
  */
 export function idempotency(options: MiddlewareOptions): express.RequestHandler {
   const core = new Middleware(options);
-  if (core.comparesBody) keepFor(core);
   return (req, res, next) => {
     if (!core.mayCover(req.method, (name) => req.headers[name])) return next();
     core.admit(incomingOf(req, res)).then((admitted) => {
@@ -80,8 +78,6 @@ guard.leased = <Db = pg.ClientBase>(handler: Handler<RouteLease<Db>>, options: O
   route(leasedGuard(options), handler, options);
 
 function route<Subject, Db>(core: Guard<Subject>, handler: Handler<Subject>, options: Options<Db>): express.RequestHandler {
-  // With the option key, any request that has a body may have a key.
-  keepFor(options.key ? { header: "content-type", maxBody: core.maxBody } : core);
   return (req, res, next) => {
     let held: HeldExpressResponse | undefined;
     core.answer(Object.assign(incomingOf(req, res), {

@@ -6,7 +6,6 @@ import { readBody } from "../http/body.ts";
 import type { GuardInput, Outcome } from "../http/exchange.ts";
 import { headerStore, HeldReply, sendOnFastify, sendPastHooks } from "../http/fastify-reply.ts";
 import { type Guard, ordinaryGuard } from "../http/guard.ts";
-import { keepFor } from "../http/kept-body.ts";
 import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
 import { Middleware } from "../http/middleware.ts";
 import { incomingOf, pass } from "../http/node-middleware.ts";
@@ -49,7 +48,6 @@ const bodies = new WeakMap<FastifyRequest, { body: Promise<Buffer>; headers: Fas
  */
 export function idempotency(options: MiddlewareOptions): (req: FastifyRequest, res: FastifyReply, done: (error?: Error) => void) => void {
   const core = new Middleware(options);
-  if (core.comparesBody) keepFor(core);
   return (req, res, done) => {
     if (!core.mayCover(req.method, (name) => req.headers[name]) || bodies.has(req)) return done();
     core.admit(incomingOf(req, res)).then((admitted) => {

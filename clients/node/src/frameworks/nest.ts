@@ -10,7 +10,7 @@ import { Observable, type Subscriber } from "rxjs";
 import { type Context, currentContext, inContext } from "../database/context.ts";
 import type { TransactionSettings } from "../database/settings.ts";
 import { headerStore } from "../http/fastify-reply.ts";
-import { keepBody as keepBytes, keepFor } from "../http/kept-body.ts";
+import { keepBody as keepBytes } from "../http/kept-body.ts";
 import { leasedGuard, type LeaseSettings, type RouteLease } from "../http/leased.ts";
 import { Middleware, SAFE_METHODS } from "../http/middleware.ts";
 import { leases, metadata, NestRequest, objectsOf, sendOnNest, takesNext } from "../http/nest-lease.ts";
@@ -165,7 +165,6 @@ function hasOwn(owner: object): boolean {
 
 function asMiddleware(options: Options, stepsAside: (context: ExecutionContext) => boolean): NestInterceptor {
   const core = new Middleware(options);
-  if (core.comparesBody) keepFor(core);
 
   async function serve(context: ExecutionContext, next: CallHandler, outer: Subscriber<unknown>): Promise<void> {
     const { req, res, raw } = objectsOf(context);
@@ -195,7 +194,6 @@ function asLeasedRoute(given: Options, takesNext: boolean): NestInterceptor {
   const options = { ...given };
   delete options.skip;
   const core = leasedGuard(options as GuardOptions<unknown, never[]> & LeaseSettings);
-  keepFor(core);
   return {
     intercept: (context, controller) => new Observable((outer) => {
       new NestRequest(core, context, outer, takesNext).serve(controller).catch(core.log);

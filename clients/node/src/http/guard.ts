@@ -1,15 +1,17 @@
 // The guard of one route, apart from any framework. A Runner claims the key and runs the handler.
 import type { Database } from "../database/connection.ts";
 import { currentContext } from "../database/context.ts";
+import { TRANSACTION_RULES } from "../database/settings.ts";
+import type { Name } from "../database/statements.ts";
 import { IdempotencyError } from "../errors.ts";
-import { checkText } from "../options.ts";
+import { checkText, type Rules } from "../options.ts";
 import { storable } from "./answer.ts";
 import { BodyGone } from "./body.ts";
 import { type Exchange, type GuardInput, type Handling, type Outcome, type Runner, Thrown, thrown } from "./exchange.ts";
 import { inTransaction } from "./in-transaction.ts";
 import type { Problem } from "./problem.ts";
-import { type Named, namesNobody, Reception } from "./reception.ts";
-import { redirectOf } from "./redirect.ts";
+import { namesNobody, Reception } from "./reception.ts";
+import { orRedirect } from "./redirect.ts";
 import type { GuardOptions } from "./settings.ts";
 import { parseForm, type StoredRequest, storedRequest } from "./stored-request.ts";
 
@@ -19,22 +21,17 @@ export function ordinaryGuard<Db>(options: GuardOptions<Db, never[]>): Guard<Db>
 
 export class Guard<Subject> extends Reception {
   private readonly runner: Runner<Subject>;
-  private readonly leased: boolean;
 
-  /** A leased route names the options that it adds. */
-  constructor(
-    options: GuardOptions<unknown, never[]>,
-    makeRunner: (database: Database<unknown>) => Runner<Subject>,
-    leaseOptions: readonly string[] = [],
-  ) {
-    super(options, ["isolation", "otherConnections", ...leaseOptions], "100kb");
+  /** A leased route has the rules of the options that it adds. */
+  constructor(options: GuardOptions<unknown, never[]>, makeRunner: (database: Database<unknown>) => Runner<Subject>, private readonly leased?: Rules) {
+    super(options, { ...TRANSACTION_RULES, ...leased }, "100kb");
     this.runner = makeRunner(this.database);
-    this.leased = leaseOptions.length > 0;
+    this.keepBodies();
   }
 
   /** Throws only what the user's code has thrown, for the framework to handle. */
   async answer(exchange: Exchange<Subject>): Promise<Outcome> {
-    const named: Named = {};
+    const named: Partial<Name> = {};
     let outcome: Outcome | undefined;
     let problem: Problem | undefined;
     try {
@@ -49,7 +46,7 @@ export class Guard<Subject> extends Reception {
     }
   }
 
-  private async serve(exchange: Exchange<Subject>, named: Named): Promise<Outcome> {
+  private async serve(exchange: Exchange<Subject>, named: Partial<Name>): Promise<Outcome> {
     const spentOutside = await currentContext()?.holder?.stepAside?.(exchange);
     const key = (named.key = await this.readKey(exchange, this.options.required !== false));
     const scope = await this.ask(exchange, this.options.scope);
@@ -63,10 +60,7 @@ export class Guard<Subject> extends Reception {
     const handling = handlingOf(exchange, input);
     // The middleware will store the response under a key that it has spent.
     if (key === undefined || (spentOutside?.key === key && spentOutside.scope === scope)) return this.runner(undefined, handling);
-
-    const stored = this.comparesBody ? ofBody! : await this.inPlaceOfBody(exchange);
-    const attempt = { key, scope, request: stored.request, requestBody: stored.requestBody };
-    return this.cachedOr(attempt, stored, async () => {
+    return this.attempt(exchange, { key, scope }, this.comparesBody ? ofBody : undefined, async (attempt) => {
       const outcome = await this.runner(attempt, handling);
       await this.remember(attempt, outcome);
       return outcome;
@@ -94,15 +88,7 @@ function handlingOf<Subject>(exchange: Exchange<Subject>, input: GuardInput): Ha
     target: exchange.target,
     contentType: exchange.header("content-type") ?? "",
     input,
-    async run(subject) {
-      try {
-        return await exchange.handle(subject, input);
-      } catch (cause) {
-        const redirect = redirectOf(cause);
-        if (redirect) return redirect;
-        throw thrown(cause);
-      }
-    },
+    run: (subject) => orRedirect(() => exchange.handle(subject, input), thrown),
     collect: async (returned) => storable(await exchange.collect(returned)),
   };
 }

@@ -4,7 +4,7 @@ import type { TransactionSettings } from "../database/settings.ts";
 import { idemBegin, idemFinish } from "../database/statements.ts";
 import { transact, type Transaction } from "../database/transaction.ts";
 import { WITHOUT_LEASE } from "../database/work.ts";
-import { sqlstate, SwallowedError } from "../errors.ts";
+import { SwallowedError } from "../errors.ts";
 import { type Answer, isFinal } from "./answer.ts";
 import { claimed, replayOf } from "./claim.ts";
 import type { Attempt, Outcome, Runner } from "./exchange.ts";
@@ -15,24 +15,17 @@ export function inTransaction<Db>(database: Database<Db>, settings: Settings & T
   const { ttl, wait, timeoutMs, isolation, otherConnections } = settings;
   const options = { timeoutMs, isolation, otherConnections, route: {}, holder: WITHOUT_LEASE };
 
-  function run(attempt: Attempt | undefined, work: (transaction: Transaction<Db>) => Promise<Answer>, mayGoShort = true): Promise<Outcome> {
-    let beginsShort = false;
+  function run(attempt: Attempt | undefined, work: (transaction: Transaction<Db>) => Promise<Answer>): Promise<Outcome> {
     return transact(database, options, async (transaction) => {
       // A spread with further members is many times slower.
       const claim = attempt && Object.assign({ ttl, wait }, attempt);
-      const short = claim && mayGoShort && transaction.hasShortWay ? shortBegin(claim) : undefined;
-      beginsShort = short !== undefined;
+      const short = claim && transaction.hasShortWay ? shortBegin(claim) : undefined;
       const row = await claimed(transaction.begin(short ?? (claim && idemBegin(claim, "replay"))));
-      beginsShort = false;
       if (row?.outcome === "replay") return replayOf(row);
       const answer = await work(transaction);
       if (!await isFinal(answer, settings.isFinal)) return answer;
       const finished = await transaction.commit(attempt && idemFinish(attempt, JSON.stringify(answer.headers), answer));
       return attempt ? Object.assign({ expiresAt: Number(finished!.expires) }, answer) : answer;
-    }).catch((error) => {
-      // The function is gone, since the database has moved to the C edition or to Citus.
-      if (beginsShort && sqlstate(error) === "42883") return run(attempt, work, false);
-      throw error;
     });
   }
 

@@ -8,7 +8,7 @@ const limits = new Map<string, number>();
 
 const copies = new WeakMap<IncomingMessage, { chunks: Buffer[]; length: number; limit: number }>();
 
-export function keepFor({ header, maxBody }: { header: string; maxBody: number }): void {
+export function keepFor(header: string, maxBody: number): void {
   limits.set(header, Math.max(maxBody, limits.get(header) ?? 0));
 }
 

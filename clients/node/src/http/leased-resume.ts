@@ -6,7 +6,8 @@ import { fromJson } from "../lease/json.ts";
 import type { SavedRequest } from "../lease/progress.ts";
 import { answerOf, isFinal, type IsFinal, storable } from "./answer.ts";
 import type { GuardInput } from "./exchange.ts";
-import { orRedirect, type RouteLease, runRoute } from "./leased.ts";
+import { type RouteLease, runRoute } from "./leased.ts";
+import { orRedirect } from "./redirect.ts";
 import { isJson, mediaTypeOf, parseForm, readJson } from "./stored-request.ts";
 
 /**
@@ -17,19 +18,14 @@ import { isJson, mediaTypeOf, parseForm, readJson } from "./stored-request.ts";
  */
 export type RouteHandler<Db = pg.ClientBase> = (lease: RouteLease<Db>, input: GuardInput) => unknown;
 
-export async function resumeRoute<Db>(
-  held: HeldLease<Db>,
-  options: { isFinal?: IsFinal },
-  saved: SavedRequest,
-  handler: RouteHandler<Db>,
-): Promise<void> {
+export async function resumeRoute<Db>(held: HeldLease<Db>, option: IsFinal | undefined, saved: SavedRequest, handler: RouteHandler<Db>): Promise<void> {
   const input = inputOf(held.name.scope, saved);
-  const answer = await runRoute(held, options.isFinal, {
+  const answer = await runRoute(held, option, {
     target: saved.target,
-    run: orRedirect((lease) => handler(lease, input)),
+    run: (lease) => orRedirect(() => handler(lease, input)),
     collect: async (returned) => storable(await answerOf(returned)),
   });
-  if (!await isFinal(answer, options.isFinal)) throw new IdempotencyError(`the handler answered ${answer.status}`);
+  if (!await isFinal(answer, option)) throw new IdempotencyError(`the handler answered ${answer.status}`);
 }
 
 function inputOf(scope: string, saved: SavedRequest): GuardInput {

@@ -1,18 +1,19 @@
 // A route that calls an outside service. It holds a lease, and no transaction, while it does.
+import { randomUUID } from "node:crypto";
 import type { Database } from "../database/connection.ts";
 import { DEFAULT_TIMEOUT_MS, within } from "../database/time-limit.ts";
 import { withoutTransaction } from "../database/work.ts";
 import { IdempotencyError, messageOf, sqlstate, SwallowedError, TransactionMisuse } from "../errors.ts";
 import { begin, HeldLease } from "../lease/held.ts";
 import { toJson } from "../lease/json.ts";
-import { checkLeaseSettings, LEASE_OPTIONS, type LeaseSettings, type Steps } from "../lease/options.ts";
+import { LEASE_RULES, type LeaseSettings, type Steps } from "../lease/options.ts";
 import type { SavedRequest, Work } from "../lease/progress.ts";
 import { type Answer, isFinal, type IsFinal, resultOf } from "./answer.ts";
 import { claimed, replayOf } from "./claim.ts";
-import { type Handling, type Outcome, type Runner, Thrown } from "./exchange.ts";
+import { type Handling, type Outcome, Thrown } from "./exchange.ts";
 import { Guard } from "./guard.ts";
 import { refusal } from "./problem.ts";
-import { redirectOf } from "./redirect.ts";
+import { orRedirect } from "./redirect.ts";
 import type { GuardOptions } from "./settings.ts";
 
 export type { LeaseSettings };
@@ -33,21 +34,17 @@ export interface RouteLease<Db> extends Steps<Db> {
 
 type Handler<Db> = Pick<Handling<RouteLease<Db>>, "target" | "run" | "collect">;
 
-export function leasedGuard<Db>(options: GuardOptions<Db, never[]> & LeaseSettings): Guard<RouteLease<Db>> {
-  return new Guard(options, (database) => underLease(database as Database<Db>, options), LEASE_OPTIONS);
-}
-
-function underLease<Db>(database: Database<Db>, given: GuardOptions<Db, never[]> & LeaseSettings): Runner<RouteLease<Db>> {
-  checkLeaseSettings(given);
+export function leasedGuard<Db>(given: GuardOptions<Db, never[]> & LeaseSettings): Guard<RouteLease<Db>> {
   const options = { ...given, route: given };
   const { kind, ttl, wait } = options;
-  return async (attempt, handling) => {
-    if (!attempt) return runRoute(HeldLease.withoutKey(database, options, handling.input.scope), options.isFinal, handling);
-    const work = kind === undefined ? {} : { kind, http: savedRequest(handling) };
-    const row = await claimed(begin(database, options, { ...attempt, ttl, wait }, work));
-    if (row.outcome === "replay") return replayOf(row);
-    return runRoute(new HeldLease(database, options, { key: attempt.key, scope: attempt.scope }, row), options.isFinal, handling, work);
-  };
+  return new Guard(given, (source) => async (attempt, handling) => {
+    const database = source as Database<Db>;
+    // Without a key it gets a random one, so that its steps still have keys of their own.
+    const name = { key: attempt?.key ?? randomUUID(), scope: handling.input.scope };
+    const work = attempt && kind !== undefined ? { kind, http: savedRequest(handling) } : {};
+    const row = attempt && await claimed(begin(database, options, { ...attempt, ttl, wait }, work));
+    return row?.outcome === "replay" ? replayOf(row) : runRoute(new HeldLease(database, options, name, row), options.isFinal, handling, work);
+  }, LEASE_RULES);
 }
 
 function savedRequest({ method, target, contentType, input }: Handling<never>): SavedRequest {
@@ -59,20 +56,14 @@ function savedRequest({ method, target, contentType, input }: Handling<never>): 
 }
 
 /** Runs the handler, and then either has stored its answer or releases the lease. */
-export async function runRoute<Db>(held: HeldLease<Db>, option: IsFinal | undefined, handler: Handler<Db>, work: Work = {}): Promise<Outcome> {
+export function runRoute<Db>(held: HeldLease<Db>, option: IsFinal | undefined, handler: Handler<Db>, work: Work = {}): Promise<Outcome> {
   const route = new RouteAttempt(held, option, handler);
-  try {
-    await held.describe(work);
-    held.renew();
-    return await route.run();
-  } catch (error) {
+  return held.during(work, () => route.run()).catch((error) => {
     if (!route.stored) throw error;
     // The work has committed, and every retry would get this answer.
     (held.options.onError ?? console.error)(error instanceof Thrown ? error.cause : error);
     return route.stored;
-  } finally {
-    await held.release();
-  }
+  });
 }
 
 class RouteAttempt<Db> {
@@ -117,7 +108,7 @@ class RouteAttempt<Db> {
     let returned!: T;
     let answer: Answer | undefined;
     try {
-      const row = await this.held.finish(orRedirect(writes), async (value) => {
+      const row = await this.held.finish((db) => orRedirect(() => writes(db)), async (value) => {
         answer = await this.handler.collect((returned = value));
         if (!await isFinal(answer, this.option)) return undefined;
         this.checkNothingWasLost(answer, []);
@@ -160,18 +151,6 @@ class RouteAttempt<Db> {
       `the handler returned, but gave no complete response within timeoutMs (${timeoutMs} ms): return a Response, or send one`,
     ));
   }
-}
-
-export function orRedirect<Given, T>(code: (given: Given) => T | PromiseLike<T>): (given: Given) => Promise<T> {
-  return async (given) => {
-    try {
-      return await code(given);
-    } catch (error) {
-      const redirect = redirectOf(error);
-      if (!redirect) throw error;
-      return redirect as T;
-    }
-  };
 }
 
 function outcomeOf(answer: Answer, expires: string | null | undefined): Outcome {

@@ -1,17 +1,16 @@
 // The middleware, apart from any framework. It takes a lease, and lets the application run as it would without it.
 import { currentContext } from "../database/context.ts";
-import { installationIn } from "../database/transaction.ts";
+import type { Name } from "../database/statements.ts";
 import { watchLoadedCopies } from "../drivers/pg-watch.ts";
 import { begin, HeldLease } from "../lease/held.ts";
-import { checkLeaseSettings, type LeaseSettings } from "../lease/options.ts";
-import { Spending } from "../lease/spending.ts";
-import { checkText } from "../options.ts";
+import { type LeaseSettings, RENEWAL_RULES } from "../lease/options.ts";
+import { checkText, FUNCTION } from "../options.ts";
 import { claimed, replayOf } from "./claim.ts";
 import type { Attempt, Incoming, Outcome } from "./exchange.ts";
 import { idAsText } from "./key.ts";
-import { KeyedPassage, NobodysPassage, type Passage } from "./passage.ts";
+import { KeyedPassage, nobodysPassage, type Passage } from "./passage.ts";
 import type { Problem } from "./problem.ts";
-import { type Named, namesNobody, Reception } from "./reception.ts";
+import { namesNobody, Reception } from "./reception.ts";
 import type { MiddlewareOptions } from "./settings.ts";
 import { fingerprint } from "./short-way.ts";
 import { storedRequest } from "./stored-request.ts";
@@ -24,8 +23,9 @@ export class Middleware extends Reception {
   private hasServed = false;
 
   constructor(options: MiddlewareOptions<never[]>) {
-    super(options, ["skip", "lease", "renewForMs", "providerTtl"], "10mb");
-    checkLeaseSettings((this.leaseOptions = { ...options, lease: options.lease ?? "30 seconds" }));
+    super(options, { ...RENEWAL_RULES, skip: FUNCTION }, "10mb");
+    this.leaseOptions = { ...options, lease: options.lease ?? "30 seconds" };
+    if (this.comparesBody) this.keepBodies();
     if (!this.database.spare) {
       throw new TypeError("the middleware sees only the commits of node-postgres and postgres.js. If your ORM runs on " +
         "node-postgres, as Kysely and Prisma's adapter-pg do, give the option pool a pg.Pool for the same database");
@@ -40,7 +40,7 @@ export class Middleware extends Reception {
 
   /** Returns what to send in place of running the application, or how to run it, or nothing to let it pass untouched. */
   async admit(incoming: Incoming): Promise<Outcome | Passage | undefined> {
-    const named: Named = {};
+    const named: Partial<Name> = {};
     let outcome: Outcome;
     let problem: Problem | undefined;
     try {
@@ -54,7 +54,7 @@ export class Middleware extends Reception {
     return outcome;
   }
 
-  private async serve(incoming: Incoming, named: Named): Promise<Outcome | Passage | undefined> {
+  private async serve(incoming: Incoming, named: Partial<Name>): Promise<Outcome | Passage | undefined> {
     const { options } = this;
     if (options.skip && await this.ask(incoming, options.skip)) return undefined;
     const key = (named.key = await this.readKey(incoming, options.required === true));
@@ -67,29 +67,14 @@ export class Middleware extends Reception {
     checkText("scope", scope);
     const spentOutside = await currentContext()?.holder?.stepAside?.(incoming);
     if (spentOutside?.key === key && spentOutside.scope === scope) return undefined;
-    if (namesNobody(scope)) return new NobodysPassage();
+    if (namesNobody(scope)) return nobodysPassage();
     named.scope = scope;
 
     const body = this.comparesBody && await incoming.readBody(this.maxBody, true);
-    const stored = body
-      ? await storedRequest(incoming.method, incoming.target, incoming.header("content-type") ?? "", body)
-      : await this.inPlaceOfBody(incoming);
-    const attempt = { key, scope, request: stored.request, requestBody: stored.requestBody };
-    return this.cachedOr(attempt, stored, async () => {
+    const ofBody = body ? await storedRequest(incoming.method, incoming.target, incoming.header("content-type") ?? "", body) : undefined;
+    return this.attempt(incoming, { key, scope }, ofBody, async (attempt) => {
       const held = await this.take(attempt);
-      if (!(held instanceof HeldLease)) return held;
-      held.renew();
-      return new KeyedPassage(held, new Spending(held, installationIn(this.database)!), {
-        request: incoming,
-        options,
-        limit: this.responseLimit,
-        log: this.log,
-        takeAgain: () => this.take(attempt),
-        ended: (outcome) => {
-          this.report(incoming, named, outcome);
-          return outcome?.expiresAt === undefined ? undefined : this.remember(attempt, outcome as Outcome);
-        },
-      });
+      return held instanceof HeldLease ? new KeyedPassage(this, incoming, attempt, held, () => this.take(attempt)) : held;
     });
   }
 

@@ -1,13 +1,15 @@
 // One keyed request on its way through the application. At its end, this decides what a retry gets.
-import { apart, type Context, inContext, type RequestLine } from "../database/context.ts";
+import { apart, type Holder, inContext, type RequestLine } from "../database/context.ts";
 import type { Name } from "../database/statements.ts";
+import { installationIn } from "../database/transaction.ts";
 import { refusingHolder, Work } from "../database/work.ts";
 import { IdempotencyError, LeaseLost, messageOf } from "../errors.ts";
 import { HeldLease } from "../lease/held.ts";
-import { endsSoon, type Spending } from "../lease/spending.ts";
+import { endsSoon, Spending } from "../lease/spending.ts";
 import { warn } from "../options.ts";
-import { type Answer, Collector, isFinal, type IsFinal, resultOf, storable } from "./answer.ts";
-import type { Outcome } from "./exchange.ts";
+import { type Answer, Collector, isFinal, resultOf, storable } from "./answer.ts";
+import type { Attempt, Incoming, Outcome } from "./exchange.ts";
+import type { Reception } from "./reception.ts";
 
 export type Head = Omit<Answer, "body">;
 
@@ -23,50 +25,31 @@ export interface Passage {
 }
 
 /** A request whose scope names nobody. It runs, so that the application can refuse it, but may not write. */
-export class NobodysPassage implements Passage {
-  readonly recording = false;
-  private readonly work = new Work({ holder: refusingHolder("was called in a request whose scope names nobody") }, "nobody");
-
-  run<T>(code: () => T): T {
-    return this.work.run(code);
-  }
-
-  add(): void {}
-
-  abandon(): void {}
-
-  end(): Promise<void> {
-    this.work.running = false;
+export function nobodysPassage(): Passage {
+  const work = new Work({ holder: refusingHolder("was called in a request whose scope names nobody") }, "nobody");
+  function end(): Promise<void> {
+    work.running = false;
     // The application may have hidden the error.
-    if (this.work.refused) warn(this.work.refused.message);
-    return Promise.resolve();
+    return Promise.resolve(work.refused && warn(work.refused.message));
   }
+  return { recording: false, run: (code) => work.run(code), add() {}, abandon() {}, end };
 }
 
-interface Surroundings {
-  request: RequestLine;
-  options: { isFinal?: IsFinal };
-  limit: number;
-  log(error: unknown): void;
-  takeAgain(): Promise<HeldLease<unknown> | Outcome>;
-  ended(outcome: Partial<Outcome> | undefined): Promise<void> | undefined;
-}
-
-export class KeyedPassage implements Passage {
-  private readonly context: Context;
+export class KeyedPassage implements Passage, Holder {
+  private readonly spending: Spending;
   private readonly body: Collector;
   private ending?: Promise<unknown>;
 
-  constructor(private readonly held: HeldLease<unknown>, private readonly spending: Spending, private readonly around: Surroundings) {
-    this.body = new Collector(around.limit);
-    this.context = {
-      watcher: spending,
-      holder: {
-        stepKey: (name) => held.stepKey(name),
-        spend: () => this.spend(),
-        stepAside: (inner) => this.stepAside(inner),
-      },
-    };
+  constructor(
+    private readonly core: Reception,
+    private readonly request: Incoming,
+    private readonly attempt: Attempt,
+    private readonly held: HeldLease<unknown>,
+    private readonly takeAgain: () => Promise<HeldLease<unknown> | Outcome>,
+  ) {
+    this.spending = new Spending(held, installationIn(core.database)!);
+    this.body = new Collector(core.responseLimit);
+    held.renew();
   }
 
   get recording(): boolean {
@@ -74,7 +57,7 @@ export class KeyedPassage implements Passage {
   }
 
   run<T>(code: () => T): T {
-    return inContext(this.context, code);
+    return inContext({ watcher: this.spending, holder: this }, code);
   }
 
   add(chunk: Uint8Array): void {
@@ -94,10 +77,11 @@ export class KeyedPassage implements Passage {
     this.ending = apart(async () => {
       await stopping;
       const stored = await this.settle(head).catch((cause) => {
-        this.around.log(new IdempotencyError(`the response is sent, but could not be stored: ${messageOf(cause)}`, { cause }));
+        this.core.log(new IdempotencyError(`the response is sent, but could not be stored: ${messageOf(cause)}`, { cause }));
       });
       await this.held.release();
-      await this.around.ended(stored ?? head);
+      this.core.report(this.request, this.attempt, stored ?? head);
+      await this.core.remember(this.attempt, stored || undefined);
     }).catch(() => {});
     // The application has not waited for a statement that is still under way, so its client must not either.
     if (await endsSoon(stopping)) await this.ending;
@@ -113,7 +97,7 @@ export class KeyedPassage implements Passage {
       return undefined;
     }
     const answer = storable({ status: head.status, headers: head.headers, body: body.bytes() });
-    const keeps = held.spent || ((head.status < 400 || held.gaveStepKey) && await isFinal(answer, this.around.options.isFinal));
+    const keeps = held.spent || ((head.status < 400 || held.gaveStepKey) && await isFinal(answer, this.core.options.isFinal));
     // If the key cannot be forgotten, a COMMIT whose answer was lost has spent it.
     if (!keeps && await isFreed()) return undefined;
     const { expires } = await held.store(resultOf(answer));
@@ -125,7 +109,7 @@ export class KeyedPassage implements Passage {
   private async spendAgain(): Promise<void> {
     await this.ending;
     if (this.held.spent) return;
-    const again = await this.around.takeAgain().catch((cause: unknown) => ({ cause }));
+    const again = await this.takeAgain().catch((cause: unknown) => ({ cause }));
     if (!(again instanceof HeldLease)) {
       throw new LeaseLost("this write came after the request had failed, and a retry may have repeated it", { cause: again });
     }
@@ -133,12 +117,16 @@ export class KeyedPassage implements Passage {
     this.held.spent = true;
   }
 
-  private async spend(): Promise<void> {
+  stepKey(name: string): Promise<string | undefined> {
+    return this.held.stepKey(name);
+  }
+
+  async spend(): Promise<void> {
     if (this.spending.watching) await this.spending.inDoubt();
   }
 
-  private async stepAside({ method, target }: RequestLine): Promise<Name | undefined> {
-    const { held, around: { request } } = this;
+  async stepAside({ method, target }: RequestLine): Promise<Name | undefined> {
+    const { held, request } = this;
     if (this.ending) return undefined;
     // The handler is making another request inside the process, whose commits we will not see.
     if (method !== request.method || target !== request.target) await this.spend();

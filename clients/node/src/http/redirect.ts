@@ -9,6 +9,17 @@ interface Signal {
   getResponse?: () => unknown;
 }
 
+/** Returns what the code returns, or the redirect that it throws. */
+export async function orRedirect<T>(code: () => T | PromiseLike<T>, wrap = (error: unknown) => error): Promise<T> {
+  try {
+    return await code();
+  } catch (error) {
+    const redirect = redirectOf(error);
+    if (!redirect) throw wrap(error);
+    return redirect as T;
+  }
+}
+
 /** Returns the redirect that an exception stands for, or nothing if it is a failure. */
 export function redirectOf(thrown: unknown): Response | undefined {
   if (typeof thrown !== "object" || thrown === null) return undefined;

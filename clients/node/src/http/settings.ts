@@ -1,9 +1,10 @@
 // The options of the middleware and of a route's guard, in every framework.
+import bytes from "bytes";
 import type pg from "pg";
 import type { Database } from "../database/connection.ts";
-import { checkTransactionSettings, type TransactionSettings } from "../database/settings.ts";
+import { timeoutMs, type TransactionSettings } from "../database/settings.ts";
 import type { LeaseSettings } from "../lease/options.ts";
-import { checkNames, checkTimes } from "../options.ts";
+import { ANY, FUNCTION, INTERVAL, must, required, type Rules } from "../options.ts";
 import type { IsFinal } from "./answer.ts";
 import type { ReplayCache } from "./exchange.ts";
 import type { FormatProblem } from "./problem.ts";
@@ -58,24 +59,10 @@ export interface Settings extends Pick<TransactionSettings, "timeoutMs"> {
   cache?: ReplayCache;
 }
 
-const FUNCTIONS = ["scope", "key", "request", "isFinal", "formatProblem", "onError", "onOutcome"] as const;
-const NAMES = [...FUNCTIONS, "pool", "database", "ttl", "wait", "required", "header", "maxBody", "timeoutMs", "documentationUrl", "cache"];
-
-export function checkSettings(options: SharedOptions<unknown, never[]> & { skip?: unknown }, moreNames: readonly string[]): void {
-  if (typeof options?.scope !== "function") {
-    throw new TypeError("the option scope is required: a function that names the authenticated user");
-  }
-  checkNames(options, [...NAMES, ...moreNames]);
-  checkTimes(options);
-  checkTransactionSettings(options);
-  for (const name of [...FUNCTIONS, "skip"] as const) {
-    if (options[name] && typeof options[name] !== "function") throw new TypeError(`${name} must be a function`);
-  }
-  if (options.key && options.ttl === undefined) {
-    throw new TypeError('the option key needs a ttl that outlasts the sender\'s retries, such as "30 days"');
-  }
-  const url: unknown = options.documentationUrl;
-  if (url !== undefined && !(typeof url === "string" && /^[!-;=?-~]+$/.test(url))) {
-    throw new TypeError("documentationUrl must be a string with a URL, percent-encoded");
-  }
-}
+export const HTTP_RULES: Rules = {
+  scope: required(must("a function", (value) => typeof value === "function"), "a function that names the authenticated user"),
+  key: FUNCTION, request: FUNCTION, isFinal: FUNCTION, formatProblem: FUNCTION, onError: FUNCTION, onOutcome: FUNCTION,
+  pool: ANY, database: ANY, required: ANY, header: ANY, cache: ANY, ttl: INTERVAL, wait: INTERVAL, timeoutMs,
+  maxBody: must('a number of bytes, or a size such as "1mb"', (size) => (bytes.parse(size as string) ?? 0) >= 1),
+  documentationUrl: must("a string with a URL, percent-encoded", (url) => typeof url === "string" && /^[!-;=?-~]+$/.test(url)),
+};

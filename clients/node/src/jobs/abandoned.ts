@@ -1,20 +1,20 @@
 // Finishes the keys whose clients never came back.
 import type pg from "pg";
-import type { Database, Row } from "../database/connection.ts";
-import { checkTransactionSettings, type TransactionSettings } from "../database/settings.ts";
-import { idemCheckpoint, type Name } from "../database/statements.ts";
+import type { Database } from "../database/connection.ts";
+import { TRANSACTION_RULES, type TransactionSettings } from "../database/settings.ts";
+import type { Name } from "../database/statements.ts";
 import { transact } from "../database/transaction.ts";
 import { type Source, toDatabase } from "../drivers/pg.ts";
 import { IdempotencyError, messageOf, sqlstate } from "../errors.ts";
 import type { IsFinal } from "../http/answer.ts";
 import type { GuardInput } from "../http/exchange.ts";
 import { resumeRoute, type RouteHandler } from "../http/leased-resume.ts";
-import { checkNames, checkText, checkTimes } from "../options.ts";
+import { checkOptions, checkText, FUNCTION, INTERVAL, must } from "../options.ts";
 import { HeldLease, runAlone } from "../lease/held.ts";
 import { type Lease, runJob } from "../lease/job.ts";
 import { fromJson } from "../lease/json.ts";
-import { checkLeaseSettings, LEASE_OPTIONS, type LeaseSettings, TRANSACTION_OPTIONS } from "../lease/options.ts";
-import { GRANT, idemLookup, idemRecover, listAbandoned } from "../lease/statements.ts";
+import { LEASE_RULES, type LeaseSettings } from "../lease/options.ts";
+import { GRANT, idemCheckpoint, idemLookup, idemRecover, listAbandoned } from "../lease/statements.ts";
 
 /**
  * The options of `completeAbandoned`.
@@ -33,6 +33,10 @@ export interface AbandonedOptions extends LeaseSettings, TransactionSettings {
   isFinal?: IsFinal;
 }
 
+const limit = must("a positive integer", (value) => Number.isSafeInteger(value) && (value as number) > 0);
+const RULES = { ...LEASE_RULES, ...TRANSACTION_RULES, kind: checkText, limit, maxAge: INTERVAL, isFinal: FUNCTION };
+
+type Resume = (lease: never, input: GuardInput) => unknown;
 type Counts = Record<"completed" | "failed" | "overdue", number>;
 
 /**
@@ -48,21 +52,14 @@ export function completeAbandoned<Db = pg.ClientBase>(
 export function completeAbandoned<Db = pg.ClientBase>(
   source: Source<Db>, options: AbandonedOptions, work: (lease: Lease<Db>) => unknown,
 ): Promise<Counts>;
-export async function completeAbandoned<Db>(
-  source: Source<Db>,
-  options: AbandonedOptions,
-  work: (lease: never, input: GuardInput) => unknown,
-): Promise<Counts> {
-  const { kind, limit = 100, onError = console.error } = options;
-  checkNames(options, [...LEASE_OPTIONS, ...TRANSACTION_OPTIONS, "limit", "maxAge", "isFinal"]);
-  checkTimes(options);
-  checkTransactionSettings(options);
-  checkLeaseSettings(options);
-  checkText("kind", kind);
-  if (!Number.isSafeInteger(limit) || limit < 1) throw new TypeError("limit must be a positive integer");
-
+export async function completeAbandoned<Db>(source: Source<Db>, options: AbandonedOptions, work: Resume): Promise<Counts> {
+  checkOptions(options, RULES);
+  const { kind, limit = 100, maxAge = "23 hours", onError = console.error } = options;
   const database = toDatabase(source);
-  const { names, examples, overdue } = await list(database, options, limit);
+  const { names, examples, overdue } = await runAlone(database, options, listAbandoned(kind, limit, maxAge)).catch((cause) => {
+    if (sqlstate(cause) !== "42501") throw cause;
+    throw new IdempotencyError(`this role may not list abandoned keys: ${GRANT} TO it, and USAGE on the schema idempotency`, { cause });
+  });
   const counts = { completed: 0, failed: 0, overdue: Number(overdue) };
   if (counts.overdue > 0) {
     onError(new IdempotencyError(`${overdue} abandoned keys are older than maxAge, so ask the provider what became of them. ` +
@@ -83,37 +80,20 @@ function inWords({ key, scope }: Name): string {
   return `the key ${JSON.stringify(key)} of the scope ${JSON.stringify(scope)}`;
 }
 
-function list<Db>(database: Database<Db>, options: AbandonedOptions, limit: number): Promise<Row> {
-  return runAlone(database, options, listAbandoned(options.kind, limit, options.maxAge ?? "23 hours")).catch((cause) => {
-    if (sqlstate(cause) !== "42501") throw cause;
-    throw new IdempotencyError(`this role may not list abandoned keys: ${GRANT} TO it, and USAGE on the schema idempotency`, { cause });
-  });
-}
-
 /** Since the key was listed, it may have been taken, spent, finished, or deleted and used for other work. */
-async function complete<Db>(
-  database: Database<Db>,
-  options: AbandonedOptions,
-  name: Name,
-  work: (lease: never, input: GuardInput) => unknown,
-): Promise<boolean> {
+async function complete<Db>(database: Database<Db>, options: AbandonedOptions, name: Name, work: Resume): Promise<boolean> {
   const { lease, timeoutMs } = options;
   const row = await transact(database, { timeoutMs, isolation: "read committed", mayUseSpare: true }, async (transaction) => {
     const recovered = (await transaction.begin(idemRecover(name, lease)))!;
     if (recovered.outcome !== "new" || (await transaction.run(idemLookup(name)))!.outcome === "interrupted") return undefined;
-    await transaction.commit(idemCheckpoint({ ...name, request: null, lease }, null, recovered.token!));
+    await transaction.commit(idemCheckpoint({ ...name, lease }, null, recovered.token!));
     return recovered;
   });
   if (!row) return false;
   const held = new HeldLease(database, { ...options, route: work }, name, row);
   const { kind, http, request } = held.progress;
-  try {
-    if (kind !== options.kind) return false;
-    held.renew();
-    if (http) await resumeRoute(held, options, http, work as RouteHandler<Db>);
-    else await runJob(held, fromJson(request), work as (lease: Lease<Db>) => unknown);
-    return true;
-  } finally {
-    await held.release();
-  }
+  if (kind !== options.kind) await held.release();
+  else if (http) await resumeRoute(held, options.isFinal, http, work as RouteHandler<Db>);
+  else await runJob(held, fromJson(request), work as (lease: Lease<Db>) => unknown);
+  return kind === options.kind;
 }

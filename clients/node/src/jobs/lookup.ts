@@ -1,8 +1,9 @@
 import type pg from "pg";
+import { timeoutMs } from "../database/settings.ts";
 import { type Source, toDatabase } from "../drivers/pg.ts";
 import { replayOf } from "../http/claim.ts";
 import { toResponse } from "../http/fetch-api.ts";
-import { checkNames, checkText, checkTimes } from "../options.ts";
+import { checkOptions, checkText } from "../options.ts";
 import { runAlone } from "../lease/held.ts";
 import { fromJson } from "../lease/json.ts";
 import { readProgress } from "../lease/progress.ts";
@@ -39,10 +40,7 @@ export async function lookup<Db = pg.ClientBase>(
   source: Source<Db>,
   options: { key: string; scope: string; timeoutMs?: number },
 ): Promise<KeyState> {
-  checkNames(options, ["key", "scope", "timeoutMs"]);
-  checkTimes(options);
-  checkText("key", options.key);
-  checkText("scope", options.scope);
+  checkOptions(options, { key: checkText, scope: checkText, timeoutMs });
   const row = await runAlone(toDatabase(source), options, idemLookup(options));
   const { steps, checkpoint } = readProgress(row.checkpoint);
   return {

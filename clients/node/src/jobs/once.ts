@@ -1,6 +1,7 @@
 // Guards for work that has no HTTP request: queue consumers, jobs and calls of outside services.
 import type pg from "pg";
-import { checkTransactionSettings, type TransactionSettings } from "../database/settings.ts";
+import type { Row } from "../database/connection.ts";
+import { TRANSACTION_RULES, type TransactionSettings } from "../database/settings.ts";
 import { type Claim, idemBegin, idemFinish, idemOnce } from "../database/statements.ts";
 import { DEFAULT_TIMEOUT_MS } from "../database/time-limit.ts";
 import { transact, type Transaction } from "../database/transaction.ts";
@@ -11,8 +12,8 @@ import { redirectOf } from "../http/redirect.ts";
 import { begin, HeldLease } from "../lease/held.ts";
 import { type Lease, runJob } from "../lease/job.ts";
 import { type AsJson, fromJson, requestJson, wholeJson } from "../lease/json.ts";
-import { checkLeaseSettings, LEASE_OPTIONS, type LeaseSettings, TRANSACTION_OPTIONS } from "../lease/options.ts";
-import { checkNames, checkText, checkTimes, warn } from "../options.ts";
+import { LEASE_RULES, type LeaseSettings } from "../lease/options.ts";
+import { ANY, checkOptions, checkText, INTERVAL, type Rules, warn } from "../options.ts";
 
 /**
  * The options of `once`.
@@ -46,8 +47,7 @@ interface Done<T> {
   replayed: boolean;
 }
 
-const ONCE_OPTIONS = ["key", "scope", "request", "ttl", ...TRANSACTION_OPTIONS];
-
+const ONCE_RULES = { key: checkText, scope: checkText, request: ANY, ttl: INTERVAL, ...TRANSACTION_RULES };
 const USE_THE_ROUTE = "for a route that calls an outside service, use guard.leased in place of guard";
 
 /**
@@ -56,12 +56,8 @@ const USE_THE_ROUTE = "for a route that calls an outside service, use guard.leas
  * @example
  * await once(pool, { scope: "order-queue", key: message.id }, (db) => db.query("INSERT INTO orders DEFAULT VALUES"));
  */
-export async function once<Db = pg.ClientBase>(
-  source: Source<Db>,
-  options: OnceOptions,
-  work: (db: Db) => unknown,
-): Promise<boolean> {
-  const statement = idemOnce(await claimOf(options, ONCE_OPTIONS));
+export async function once<Db = pg.ClientBase>(source: Source<Db>, options: OnceOptions, work: (db: Db) => unknown): Promise<boolean> {
+  const statement = idemOnce(await claimOf(options));
   return transact(toDatabase(source), { ...options, holder: WITHOUT_LEASE }, async (transaction) => {
     if ((await transaction.begin(statement))?.first !== "true") return false;
     await workAndCommit(transaction, work, () => transaction.commit());
@@ -80,13 +76,11 @@ once.withResult = async function withResult<T, Db = pg.ClientBase>(
   options: OnceOptions,
   work: (db: Db) => T | PromiseLike<T>,
 ): Promise<Done<T>> {
-  const claim = await claimOf(options, ONCE_OPTIONS);
+  const claim = await claimOf(options);
   const wait = `${Math.ceil(Math.min(options.timeoutMs ?? DEFAULT_TIMEOUT_MS, 2 ** 31 - 1))} ms`;
   return transact(toDatabase(source), { ...options, holder: WITHOUT_LEASE }, async (transaction) => {
     const row = (await transaction.begin(idemBegin({ ...claim, wait })))!;
-    if (row.outcome === "replay") return { result: fromJson(row.response) as AsJson<T>, replayed: true };
-    if (row.outcome === "interrupted") throw interrupted();
-    if (row.outcome !== "new") throw new InProgress("another attempt holds the key");
+    if (row.outcome !== "new") return replayOf<T>(row);
     if (row.attempt !== "1") throw new InProgress("the key's lease was abandoned");
 
     let response: string | null = null;
@@ -129,42 +123,28 @@ export async function leased<T, Db = pg.ClientBase>(
   options: LeaseOptions,
   work: (lease: Lease<Db>) => T | PromiseLike<T>,
 ): Promise<Done<T>> {
-  checkLeaseSettings(options);
+  const claim = await claimOf(options, { ...LEASE_RULES, wait: INTERVAL });
   const { kind, wait } = options;
   const saved = kind === undefined ? {} : { kind, request: wholeJson("the request", options.request) ?? undefined };
-  const claim = await claimOf(options, [...ONCE_OPTIONS, ...LEASE_OPTIONS, "wait"]);
   const database = toDatabase(source);
 
   const nested = insideTransaction();
   if (nested) warn(`leased was called inside a guarded transaction, which holds a connection meanwhile and does not undo it: ${USE_THE_ROUTE}`);
   const row = await begin(database, options, { ...claim, wait }, saved);
-  if (row.outcome === "replay") return { result: fromJson(row.response) as AsJson<T>, replayed: true };
-  if (row.outcome === "interrupted") throw interrupted();
-  if (row.outcome !== "new") {
-    throw new InProgress(`another attempt holds the key${nested ? `, and it may be the guard around this call: ${USE_THE_ROUTE}` : ""}`);
-  }
-
+  if (row.outcome !== "new") return replayOf<T>(row, nested ? `, and it may be the guard around this call: ${USE_THE_ROUTE}` : "");
   const held = new HeldLease(database, options, { key: claim.key, scope: claim.scope }, row);
-  try {
-    await held.describe(saved);
-    held.renew();
-    const result = await runJob(held, kind === undefined ? options.request : fromJson(saved.request), work);
-    return { result: result as AsJson<T>, replayed: false };
-  } finally {
-    await held.release();
-  }
+  return { result: await runJob(held, kind === undefined ? options.request : fromJson(saved.request), work, saved) as AsJson<T>, replayed: false };
 }
 
-function interrupted(): Interrupted {
-  return new Interrupted("an earlier attempt spent the key and left no result, so the work is not repeated");
+/** For any outcome but "new". */
+function replayOf<T>({ outcome, response }: Row, hint = ""): Done<T> {
+  if (outcome === "replay") return { result: fromJson(response) as AsJson<T>, replayed: true };
+  if (outcome === "interrupted") throw new Interrupted("an earlier attempt spent the key and left no result, so the work is not repeated");
+  throw new InProgress(`another attempt holds the key${hint}`);
 }
 
-async function claimOf(options: OnceOptions, known: string[]): Promise<Claim> {
+async function claimOf(options: OnceOptions, more: Rules = {}): Promise<Claim> {
+  checkOptions(options, { ...ONCE_RULES, ...more });
   const { key, scope, request, ttl } = options;
-  checkNames(options, known);
-  checkTimes(options);
-  checkTransactionSettings(options);
-  checkText("key", key);
-  checkText("scope", scope);
   return { key, scope, request: await requestJson(request), ttl };
 }

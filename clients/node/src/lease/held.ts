@@ -1,18 +1,17 @@
 // A lease that this process owns. It borrows a connection only for the moment of each commit.
-import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Database, Row } from "../database/connection.ts";
 import type { TransactionOptions } from "../database/settings.ts";
-import { type Claim, idemCheckpoint, idemFinish, idemRelease, type Name, type Statement } from "../database/statements.ts";
-import { installationIn, transact, type Transaction } from "../database/transaction.ts";
+import { type Claim, idemFinish, type Name, type Statement } from "../database/statements.ts";
+import { transact, type Transaction } from "../database/transaction.ts";
 import { insideTransaction } from "../database/work.ts";
-import { IdempotencyError, InvalidInput, LeaseLost, messageOf, sqlstate, TransactionMisuse } from "../errors.ts";
+import { IdempotencyError, InvalidInput, LeaseLost, messageOf, TransactionMisuse } from "../errors.ts";
 import { checkText } from "../options.ts";
 import { fromJson, toJson, wholeJson } from "./json.ts";
 import type { LeaseSettings } from "./options.ts";
 import { type Progress, progressJson, readProgress, stepKey, type Work } from "./progress.ts";
 import { DEFAULT_RENEW_FOR_MS, keepRenewing } from "./renewal.ts";
-import { beginLease, idemExtend, idemForget, idemSpend, type LeaseClaim } from "./statements.ts";
+import { beginLease, idemCheckpoint, idemExtend, idemForget, idemRelease, idemSpend, type LeaseClaim } from "./statements.ts";
 
 export type HeldOptions = LeaseSettings & TransactionOptions;
 
@@ -38,15 +37,10 @@ export async function begin<Db>(
   database: Database<Db>, options: HeldOptions, claim: LeaseClaim, work: Work, fingerprint?: () => Buffer | undefined,
 ): Promise<Row> {
   const first = work.kind === undefined ? null : progressJson({ ...work, steps: {} });
-  const digest = installationIn(database)?.hasShortWay ? fingerprint?.() : undefined;
-  const statement = beginLease(claim, options.lease, first, digest);
   const start = performance.now();
   for (let pauseMs = 10; ; pauseMs = Math.min(2 * pauseMs, 250)) {
-    const row = await runAlone(database, options, statement).catch((error) => {
-      // The function is gone, since the database has moved to the C edition or to Citus.
-      if (digest && sqlstate(error) === "42883") return begin(database, options, claim, work);
-      throw error;
-    });
+    const row = await transact(database, { timeoutMs: options.timeoutMs, mayUseSpare: true }, async (transaction) =>
+      (await transaction.alone(beginLease(claim, options.lease, first, transaction.hasShortWay ? fingerprint?.() : undefined)))!);
     const leftMs = start + Number(row.wait) - performance.now();
     if (row.outcome !== "in_progress" || leftMs <= 0) return row;
     await sleep(Math.min(pauseMs, leftMs));
@@ -96,12 +90,7 @@ export class HeldLease<Db> {
   private locked = false;
 
   /** `row` is the answer "new". Without one, the request has no key, and only its writes are stored. */
-  constructor(
-    private readonly database: Database<Db>,
-    options: HeldOptions,
-    readonly name: Name,
-    row: Row = {},
-  ) {
+  constructor(private readonly database: Database<Db>, options: HeldOptions, readonly name: Name, row: Row = {}) {
     const { lease, renewForMs, providerTtl, onError, timeoutMs, isolation, otherConnections, route } = options;
     this.options = { lease, renewForMs, providerTtl, onError, timeoutMs, isolation, otherConnections, route, holder: this };
     this.claim = { key: name.key, scope: name.scope, request: null, lease };
@@ -112,17 +101,21 @@ export class HeldLease<Db> {
     this.begunWithKind = Boolean(row.saved);
   }
 
-  static withoutKey<Db>(database: Database<Db>, options: HeldOptions, scope: string): HeldLease<Db> {
-    return new HeldLease(database, options, { scope, key: randomUUID() });
-  }
-
-  /** Offers the key to completeAbandoned, unless an earlier attempt has. */
-  async describe(work: Work): Promise<void> {
-    if (work.kind === undefined || this.progress.kind !== undefined) return;
-    const before = this.progress;
-    if (this.begunWithKind) this.progress = { ...before, ...work };
-    else await this.checkpoint((progress) => ({ ...progress, ...work }));
-    this.withoutKind = before;
+  /** Renews the lease while `code` runs, and releases it unless that has finished the key. */
+  async during<T>(work: Work, code: () => Promise<T>): Promise<T> {
+    try {
+      const before = this.progress;
+      // This offers the key to completeAbandoned, unless an earlier attempt has.
+      if (work.kind !== undefined && before.kind === undefined) {
+        if (this.begunWithKind) this.progress = { ...before, ...work };
+        else await this.checkpoint((progress) => ({ ...progress, ...work }));
+        this.withoutKind = before;
+      }
+      this.renew();
+      return await code();
+    } finally {
+      await this.release();
+    }
   }
 
   renew(): void {

@@ -3,6 +3,7 @@ import { withoutTransaction } from "../database/work.ts";
 import type { HeldLease } from "./held.ts";
 import { type AsJson, fromJson, toJson } from "./json.ts";
 import type { Steps } from "./options.ts";
+import type { Work } from "./progress.ts";
 
 /**
  * What `leased` gives its work.
@@ -24,11 +25,7 @@ export interface Lease<Db> extends Steps<Db> {
 }
 
 /** Returns the result as it was stored. */
-export async function runJob<Db>(
-  held: HeldLease<Db>,
-  request: unknown,
-  work: (lease: Lease<Db>) => unknown,
-): Promise<unknown> {
+export function runJob<Db>(held: HeldLease<Db>, request: unknown, work: (lease: Lease<Db>) => unknown, saved: Work = {}): Promise<unknown> {
   let stored: string | null = null;
   const lease: Lease<Db> = {
     ...held.name,
@@ -45,7 +42,9 @@ export async function runJob<Db>(
       return fromJson((stored = response)) as never;
     },
   };
-  const returned = await withoutTransaction(held.options, () => work(lease));
-  if (!held.finished) await held.store({ response: (stored = toJson(returned)) });
-  return fromJson(stored);
+  return held.during(saved, async () => {
+    const returned = await withoutTransaction(held.options, () => work(lease));
+    if (!held.finished) await held.store({ response: (stored = toJson(returned)) });
+    return fromJson(stored);
+  });
 }

@@ -1,5 +1,5 @@
 // What routes, jobs and completeAbandoned have in common: the options of a lease, and its steps.
-import { checkText } from "../options.ts";
+import { checkText, FUNCTION, INTERVAL, must, required, type Rules } from "../options.ts";
 import type { AsJson } from "./json.ts";
 
 export interface LeaseSettings {
@@ -15,16 +15,17 @@ export interface LeaseSettings {
   onError?: (error: unknown) => void;
 }
 
-export const LEASE_OPTIONS = ["lease", "kind", "renewForMs", "providerTtl", "onError"];
-export const TRANSACTION_OPTIONS = ["timeoutMs", "isolation", "otherConnections"];
-
-export function checkLeaseSettings({ lease, kind, renewForMs }: LeaseSettings): void {
-  if (lease === undefined) throw new TypeError('the option lease is required, such as "30 seconds"');
-  if (kind !== undefined) checkText("kind", kind);
-  if (renewForMs !== undefined && !(typeof renewForMs === "number" && renewForMs >= 0)) {
-    throw new TypeError("renewForMs must be a number that is not negative");
-  }
-}
+export const RENEWAL_RULES = {
+  lease: INTERVAL,
+  renewForMs: must("a number that is not negative", (value) => typeof value === "number" && value >= 0),
+  providerTtl: INTERVAL,
+  onError: FUNCTION,
+};
+export const LEASE_RULES: Rules = {
+  ...RENEWAL_RULES,
+  lease: required(INTERVAL, 'a length of time, such as "30 seconds"'),
+  kind: (name, value) => checkText(name, value ?? ""),
+};
 
 export interface Steps<Db> {
   /** Counts from 1. */

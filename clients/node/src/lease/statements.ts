@@ -40,6 +40,15 @@ export function idemSpend({ key, scope }: Name, token: string, force: boolean): 
   return { text: SPEND, values: [key, scope, token, String(force)] };
 }
 
+export function idemCheckpoint({ key, scope, lease }: Name & { lease?: string }, checkpoint: string | null, token: string): Statement {
+  const text = "SELECT idem_checkpoint($1::text, $2::text::jsonb, $3::text, $4::text::interval, $5::text::uuid)::text";
+  return { text, values: [key, checkpoint, scope, lease ?? null, token] };
+}
+
+export function idemRelease({ key, scope }: Name, token: string): Statement {
+  return { text: "SELECT idem_release($1::text, $2::text, $3::text::uuid)::text", values: [key, scope, token] };
+}
+
 export function idemForget({ key, scope }: Name, token: string): Statement {
   return { text: "SELECT idem_forget($1::text, $2::text, $3::text::uuid)::text AS forgotten", values: [key, scope, token] };
 }
