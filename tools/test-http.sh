@@ -7,7 +7,7 @@ for file; do
     [[ -f $root/$file ]] || die "no such test: $file"
 done
 
-need_packages curl g++ libpq-dev pgbouncer python3 redis-server
+need_packages curl g++ git libpq-dev pgbouncer python3 redis-server
 build_extension
 install_node_package clients/node clients/node/test/apps clients/oldest-nest clients/suite examples/http
 # pg-native, from the headers that come with Node.js, and with the system's libpq.

@@ -170,6 +170,21 @@ describe("the packed package", () => {
     await run("tsc", "--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext", "typed.mts");
   });
 
+  it("installs from a git URL, by the README's command", async (t) => {
+    const cwd = mkdtempSync(join(tmpdir(), "idempotency-git-"));
+    t.after(() => rmSync(cwd, { recursive: true }));
+    const command = /^npm install express pg (".*")$/m.exec(read("../README.md"))![1]!;
+    const script = `set -e; git="git --git-dir=repository.git -c user.name=test -c user.email=test@example.com"
+      git init -q --bare repository.git; $git --work-tree="$ROOT" add -A; $git --work-tree="$ROOT" commit -qm test
+      REPOSITORY=file://$PWD/repository.git COMMIT=$($git rev-parse HEAD)
+      echo {} >package.json; npx --yes npm@11 install --prefer-offline --no-audit ${command} >&2
+      node --print 'typeof require("idempotency-pg/express").idempotency'`;
+    // npm installs the optional peers to build the package. With these, none of them fetches or compiles anything.
+    const quiet = { CHECKPOINT_DISABLE: "1", PRISMA_SCHEMA_ENGINE_BINARY: "/bin/false", npm_config_nodedir: cwd };
+    const { stdout } = await promisify(execFile)("bash", ["-c", script], { cwd, env: { ...process.env, ...quiet, ROOT: process.cwd() } });
+    assert.equal(stdout, "function\n");
+  });
+
   it("prints the script for a migration", async () => {
     assert.equal(await run("node_modules/.bin/idempotency-pg", "sql"), await run(join(process.cwd(), "run"), "installer"));
   });
