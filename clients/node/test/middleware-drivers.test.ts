@@ -141,6 +141,20 @@ for (const edition of editions) describe(`the middleware on the ${edition} editi
       assert.deepEqual(await route((mark) => client.query(insert(mark)).then(() => (commit(), committed))).twice(), ONCE);
     });
 
+    it("sends the ROLLBACK of a shared transaction whose first request has lost its key", () => onClient(async (client) => {
+      await client.query("BEGIN");
+      const second = route(() => client.query("SELECT 1").finally(() => client.query("ROLLBACK")));
+      const sendSecond = AsyncResource.bind(second.send);
+      await route(async (mark) => {
+        await client.query(insert(mark));
+        await apart(() => db.pool.query("DELETE FROM idempotency.keys WHERE key = $1", [mark]));
+        await sendSecond();
+      }, { pool: db.pool, onError() {} }).send();
+      const { rows } = await client.query("SELECT pg_current_xact_id_if_assigned() AS id");
+      await client.query("ROLLBACK");
+      assert.deepEqual([second.errors.length, rows], [1, [{ id: null }]]);
+    }));
+
     it("spends the key for a write to another database, and not for a read", async (t) => {
       const other = pgPool({});
       t.after(() => other.end());

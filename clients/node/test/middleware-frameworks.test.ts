@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import type { RequestListener } from "node:http";
 import { describe, it, mock, type TestContext } from "node:test";
+import { setImmediate } from "node:timers/promises";
 import express from "express";
 import Fastify from "fastify";
 import { Hono } from "hono";
@@ -71,6 +72,22 @@ describe("the middleware", () => {
       const first = assertFirst(await send(), 200);
       assert.equal(first.body.toString(), "ab");
       assertReplay(await send({ headers: { Connection: "close" } }), first);
+    });
+
+    it("does not repeat a write that follows the last byte of a refusal", async (t) => {
+      const { write, rows, serve } = visit();
+      let late: Promise<unknown> | undefined;
+      const received = new EventTarget();
+      const send = await serve(t, application().post("/", (_req, res) => {
+        res.status(403).set("Content-Length", "2").write("no");
+        late = once(received, "all").then(() => write()).finally(() => res.end());
+      }));
+      for (let i = 0; i < 2; i++) {
+        await send();
+        received.dispatchEvent(new Event("all"));
+        await late;
+      }
+      assert.equal(await rows(), 1);
     });
 
     it("sees the write of a handler that reads the body by its events", async (t) => {
@@ -169,6 +186,18 @@ describe("the middleware", () => {
         const [first, again] = [await application(request()), await application(request())];
         assert.deepEqual([first.status, again.status, again.headers.get("Idempotent-Replayed"), await rows()], [200, 200, "true", 1]);
       }
+    });
+
+    it("does not repeat a write that follows the last byte of a streamed refusal", async () => {
+      const { write, rows, request } = visit();
+      async function* chunks() {
+        await setImmediate();
+        yield Buffer.from("no");
+        await write();
+      }
+      const application = onFetch.idempotency(() => new Response(chunks(), { status: 403, headers: { "Content-Length": "2" } }), options);
+      for (let i = 0; i < 2; i++) await (await application(request())).text();
+      assert.equal(await rows(), 1);
     });
 
     it("sends a response that is too large to store, and logs that", async () => {

@@ -66,6 +66,7 @@ async function watched(client: Client, query: Query, call: Call, watcher: Watche
   if (effect === "none" && !followers.has(client)) return query(call.args);
   const status = await statusOf(client, query);
   if (status === "I") followers.delete(client);
+  if (effect === "none") return query(call.args);
   const rollBack = async (error: unknown): Promise<never> => {
     await statusOf(client, query).then((now) => (now === "I" ? undefined : query(["ROLLBACK"]))).catch(() => {});
     throw error;
@@ -81,7 +82,7 @@ async function watched(client: Client, query: Query, call: Call, watcher: Watche
   const inBlock = status === "T" || status === "E";
   const commitsNothing = inBlock ? effect === "query" || effect === "other" : effect === "commit" && status === "I";
   // The COMMIT of a failed transaction gets its usual answer.
-  if (effect === "none" || commitsNothing || (effect === "commit" && status === "E") || (!isOwn && !inBlock)) return query(call.args);
+  if (commitsNothing || (effect === "commit" && status === "E") || (!isOwn && !inBlock)) return query(call.args);
 
   if (status === undefined || call.inParts || (effect !== "commit" && effect !== "query")) {
     await watcher.inDoubt(call.text);

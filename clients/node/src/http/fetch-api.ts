@@ -78,7 +78,7 @@ export async function recorded(passage: Passage, earlier: Header[], response: Re
       if (!chunk) [chunk, next] = [await (next ?? read()), undefined];
       if (cancelled) return;
       // With its last byte, the client would have the whole response.
-      if (!chunk || (bytesLeft -= chunk.length) <= 0) await passage.end(head);
+      if (!chunk || (bytesLeft -= chunk.length) <= 0) await passage.end(head, Boolean(chunk));
       if (chunk) controller.enqueue(chunk);
       else controller.close();
     },

@@ -19,10 +19,9 @@ import { isJson, mediaTypeOf, parseForm, readJson } from "./stored-request.ts";
 export type RouteHandler<Db = pg.ClientBase> = (lease: RouteLease<Db>, input: GuardInput) => unknown;
 
 export async function resumeRoute<Db>(held: HeldLease<Db>, option: IsFinal | undefined, saved: SavedRequest, handler: RouteHandler<Db>): Promise<void> {
-  const input = inputOf(held.name.scope, saved);
   const answer = await runRoute(held, option, {
     target: saved.target,
-    run: (lease) => orRedirect(() => handler(lease, input)),
+    run: (lease) => orRedirect(() => handler(lease, inputOf(held.name.scope, saved))),
     collect: async (returned) => storable(await answerOf(returned)),
   });
   if (!await isFinal(answer, option)) throw new IdempotencyError(`the handler answered ${answer.status}`);

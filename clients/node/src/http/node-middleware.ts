@@ -57,7 +57,7 @@ export function pass<T>(passage: Passage, req: IncomingMessage, res: ServerRespo
     // After an error that follows the response, Express destroys the socket, from which that would have left by now.
     const { socket } = res;
     const unpatch = socket && patch(socket, { destroy: (error?: Error) => (heldBack.push(() => setImmediate(() => socket.destroy(error))), socket) });
-    inContext(undefined, () => void passage.end(head).then(() => {
+    inContext(undefined, () => void passage.end(head, !stopPretending).then(() => {
       stored = true;
       stopPretending?.();
       unpatch?.();

@@ -18,8 +18,11 @@ export interface Passage {
   readonly recording: boolean;
   run<T>(code: () => T): T;
   add(chunk: Uint8Array): void;
-  /** The response's end waits for this, which never fails. There is no head if there is no whole response. */
-  end(head?: Head): Promise<void>;
+  /**
+   * The response's end waits for this, which never fails. There is no head if there is no whole response.
+   * It is early if the last byte is there, but the application has not ended the response.
+   */
+  end(head?: Head, isEarly?: boolean): Promise<void>;
   /** The response may never end, although the application may go on. */
   abandon(): void;
 }
@@ -68,10 +71,10 @@ export class KeyedPassage implements Passage, Holder {
     this.held.stopRenewing();
   }
 
-  async end(head?: Head): Promise<void> {
+  async end(head?: Head, isEarly = false): Promise<void> {
     if (this.ending) return;
     // After an exception or a time limit, a part of the handler may still be at work.
-    const mayGoOn = !head || head.status >= 500 || head.status === 408;
+    const mayGoOn = isEarly || !head || head.status >= 500 || head.status === 408;
     let again: Promise<void> | undefined;
     const stopping = this.spending.stop(mayGoOn ? this.held.lengthMs : 0, () => (again ??= this.spendAgain()));
     this.ending = apart(async () => {

@@ -63,6 +63,6 @@ export const HTTP_RULES: Rules = {
   scope: required(must("a function", (value) => typeof value === "function"), "a function that names the authenticated user"),
   key: FUNCTION, request: FUNCTION, isFinal: FUNCTION, formatProblem: FUNCTION, onError: FUNCTION, onOutcome: FUNCTION,
   pool: ANY, database: ANY, required: ANY, header: ANY, cache: ANY, ttl: INTERVAL, wait: INTERVAL, timeoutMs,
-  maxBody: must('a number of bytes, or a size such as "1mb"', (size) => (bytes.parse(size as string) ?? 0) >= 1),
+  maxBody: must('a number of bytes, or a size such as "1mb"', (size) => size === null || (bytes.parse(size as string) ?? 0) >= 1),
   documentationUrl: must("a string with a URL, percent-encoded", (url) => typeof url === "string" && /^[!-;=?-~]+$/.test(url)),
 };

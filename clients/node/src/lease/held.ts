@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Database, Row } from "../database/connection.ts";
 import type { TransactionOptions } from "../database/settings.ts";
 import { type Claim, idemFinish, type Name, type Statement } from "../database/statements.ts";
-import { transact, type Transaction } from "../database/transaction.ts";
+import { installationIn, transact, type Transaction } from "../database/transaction.ts";
 import { insideTransaction } from "../database/work.ts";
 import { IdempotencyError, InvalidInput, LeaseLost, messageOf, TransactionMisuse } from "../errors.ts";
 import { checkText } from "../options.ts";
@@ -37,10 +37,11 @@ export async function begin<Db>(
   database: Database<Db>, options: HeldOptions, claim: LeaseClaim, work: Work, fingerprint?: () => Buffer | undefined,
 ): Promise<Row> {
   const first = work.kind === undefined ? null : progressJson({ ...work, steps: {} });
+  const digest = installationIn(database)?.hasShortWay ? fingerprint?.() : undefined;
   const start = performance.now();
   for (let pauseMs = 10; ; pauseMs = Math.min(2 * pauseMs, 250)) {
     const row = await transact(database, { timeoutMs: options.timeoutMs, mayUseSpare: true }, async (transaction) =>
-      (await transaction.alone(beginLease(claim, options.lease, first, transaction.hasShortWay ? fingerprint?.() : undefined)))!);
+      (await transaction.alone(beginLease(claim, options.lease, first, transaction.hasShortWay ? digest : undefined)))!);
     const leftMs = start + Number(row.wait) - performance.now();
     if (row.outcome !== "in_progress" || leftMs <= 0) return row;
     await sleep(Math.min(pauseMs, leftMs));

@@ -24,7 +24,7 @@ export const RENEWAL_RULES = {
 export const LEASE_RULES: Rules = {
   ...RENEWAL_RULES,
   lease: required(INTERVAL, 'a length of time, such as "30 seconds"'),
-  kind: (name, value) => checkText(name, value ?? ""),
+  kind: (name, value) => checkText(name, value === undefined ? "" : value),
 };
 
 export interface Steps<Db> {
