@@ -215,3 +215,12 @@ def test_a_timeout_inside_the_pipeline_closes_the_connection_and_passes(other, k
         other.execute("SELECT idem_begin(%s, scope => 's')", [key])
         output = subprocess.check_output([sys.executable, "-c", GEVENT, key], timeout=180)
     assert output == b"True 1\n"
+
+
+def test_the_scope_is_asked_before_the_session(app, db, post):
+    @app.post("/")
+    @idempotent(scope=lambda: g.setdefault("tenant", "s"), session=lambda: g.tenant and db.session)
+    def view():
+        return "", 201
+
+    assert post().status_code == 201

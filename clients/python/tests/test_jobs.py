@@ -256,3 +256,8 @@ def test_a_key_that_was_spent_and_left_runs_nothing(other, key):
     for guard, options in (idempotency_pg.once, {}), (idempotency_pg.leased, {"lease": HOUR}):
         with pytest.raises(idempotency_pg.Interrupted), guard(other, key, scope="s", **options):
             pytest.fail("the block ran")
+
+
+def test_a_decorated_function_raises_its_own_stop_iteration(other, key):
+    with pytest.raises(StopIteration):
+        idempotency_pg.once(other, key, scope="s")(lambda: next(iter([])))()

@@ -515,7 +515,7 @@ def test_the_first_requests_may_come_at_once(django_db_setup, key):
 
 def in_a_transaction(get_response):
     def middleware(request):
-        with transaction.atomic():
+        with transaction.atomic(), transaction.atomic(request.headers.get("X-Alias")):
             response = get_response(request)
             transaction.set_rollback("X-Undo" in request.headers)
             return response
@@ -543,3 +543,36 @@ def test_an_earlier_middlewares_transaction_has_the_key_and_all_the_work(
     else:
         assert (answers[0][0], rows()) == (500, 0)
         assert "earlier middleware" in caplog.text
+
+
+@only_django
+def test_an_earlier_middlewares_transaction_on_another_database_is_refused(shop, rows, caplog, key):
+    shop.add_middleware(scope=scope)
+    shop.settings.MIDDLEWARE = [f"{__name__}.in_a_transaction", MIDDLEWARE]
+    post = shop.serve(lambda view: view, lambda: shop.respond({"id": shop.write()}, 201))
+    assert (refusal(post({"Idempotency-Key": key, "X-Alias": "second"})), rows()) == (
+        (500, "failed"),
+        0,
+    )
+    assert "earlier middleware" in caplog.text
+
+
+@only_django
+def test_an_earlier_transactions_work_is_not_repeated_without_its_response(shop, rows, monkeypatch):
+    monkeypatch.setattr("idempotency_pg._http.middleware.MAX_STREAM", 1)
+    shop.add_middleware(scope=scope)
+    shop.settings.MIDDLEWARE = [f"{__name__}.in_a_transaction", MIDDLEWARE]
+    post = shop.serve(lambda view: view, lambda: shop.respond({"id": shop.write()}, 201))
+    assert (post().status_code, refusal(post()), rows()) == (201, (500, "interrupted"), 1)
+
+
+@only(DjangoShop, FlaskShop)
+def test_a_write_that_follows_the_last_byte_of_a_refusal_is_not_repeated(shop, key, rows):
+    def chunks():
+        yield b"no"
+        shop.elsewhere(f"SELECT write_mark('{key}')")
+
+    post = shop.middleware(
+        lambda: shop.stream(chunks(), status=403, headers={"Content-Length": "2"})
+    )
+    assert (post().status_code, post().status_code, rows()) == (403, 500, 1)

@@ -32,7 +32,8 @@ def serves(driver: Any) -> bool:
     psycopg = sys.modules.get("psycopg")
     if psycopg is None or not isinstance(driver, psycopg.BaseConnection):
         return False
-    return psycopg.capabilities.has_pipeline() and not driver.pgconn.pipeline_status
+    can = getattr(psycopg, "capabilities", None)  # The base package cannot require psycopg 3.2.
+    return bool(can and can.has_pipeline()) and not driver.pgconn.pipeline_status
 
 
 def fetch(dbapi: Any, call: Call, commit: bool) -> Row:

@@ -111,13 +111,16 @@ class Passage(Runner):
                 self._body = None
         return self._bytes_left <= 0
 
-    async def end(self, is_whole: bool) -> None:
-        """Store the copy, or free the key. The work is done by now, so this raises nothing."""
+    async def end(self, is_whole: bool, is_early: bool = False) -> None:
+        """Store the copy, or free the key. The work is done by now, so this raises nothing.
+
+        It is early if a stream has given its last byte, but has not ended.
+        """
         spender = self.spender
         if not (spender and self.is_open):
             return
         status = self.status or 500
-        await spender.close(may_go_on=status >= 500 or status == 408)
+        await spender.close(may_go_on=is_early or status >= 500 or status == 408)
         try:
             if not await self._store(spender, status, is_whole):
                 await spender.release()
@@ -163,7 +166,7 @@ class Copier:
             run_now(self._passage.end(is_whole=isinstance(error, StopIteration)))
             raise
         if self._passage.copy(chunk):
-            run_now(self._passage.end(is_whole=True))
+            run_now(self._passage.end(is_whole=True, is_early=True))
         return chunk
 
     def close(self) -> None:

@@ -21,6 +21,7 @@ from .key import as_text, names_nobody, read_key
 from .problem import Problem, as_problem, refusal, unavailable
 from .request import StoredRequest, compared_by
 
+Connect = Callable[[], Database]
 Outcome = Literal["new", "replay", "in_progress", "reused", "interrupted", "rolled_back"]
 
 _INTERRUPTED = "An earlier attempt did work, but its response was lost. The work is not repeated."
@@ -144,7 +145,7 @@ class RouteRunner(Runner, ABC):
         self.is_done = False
         """Whether the view's work has committed."""
 
-    async def begin(self, db: Database, get_scope: Callable[[], object]) -> Answer | None:
+    async def begin(self, connect: Connect, get_scope: Callable[[], object]) -> Answer | None:
         """Return a replay, or None if the view is to run."""
         self.stored = await self.incoming.stored()
         # The middleware will store the response under a key that it has spent.
@@ -160,17 +161,20 @@ class RouteRunner(Runner, ABC):
                     " the request before the guard runs, and return the user's id."
                 )
             await self.identify(key, str(scope))
-        self.db, self.is_open = db, True
+        self.db, self.is_open = connect(), True  # The scope may have chosen the database.
         return await self._begin(str(scope))
 
     def respond(
-        self, db: Database, get_scope: Callable[[], object], view: Callable[[], tuple[Any, Answer]]
+        self,
+        connect: Connect,
+        get_scope: Callable[[], object],
+        view: Callable[[], tuple[Any, Answer]],
     ) -> Any:
         """All of it, for a synchronous framework. Return the view's response, or an Answer."""
         try:
             if spender := spender_above():
                 self.is_spent_above = not spender.wait_for(spender.step_aside())
-            if replay := run_now(self.begin(db, get_scope)):
+            if replay := run_now(self.begin(connect, get_scope)):
                 return replay
             with self.running():
                 response, answer = view()

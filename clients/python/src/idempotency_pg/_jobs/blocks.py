@@ -34,20 +34,27 @@ class Block(Generic[T, A]):
     async def __aexit__(self, *exception: Any) -> None:
         await self._manager.__aexit__(*exception)
 
-    def __call__(self, function: Callable[P, object]) -> Callable[P, Any]:
+    def __call__(self, function: Callable[P, Any]) -> Callable[P, Any]:
         if isgeneratorfunction(function) or isasyncgenfunction(function):
             raise TypeError("A generator, async or not, would do its work after the guard's end.")
         self._require(is_async := iscoroutinefunction(function))
 
-        async def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
-            async with self._start(self._job.for_call(function, args, kwargs)) as attempt:
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> Any:
+            with self._for_call(function, args, kwargs) as attempt:
                 if attempt.is_new:
-                    result: Any = function(*args, **kwargs)
-                    attempt._return(await result if is_async else result)
+                    attempt._return(function(*args, **kwargs))
             return attempt.result
 
-        wrapper: Any = guarded if is_async else lambda *a, **k: run_now(guarded(*a, **k))
-        return wraps(function)(wrapper)
+        async def guarded_async(*args: P.args, **kwargs: P.kwargs) -> Any:
+            async with self._for_call(function, args, kwargs) as attempt:
+                if attempt.is_new:
+                    attempt._return(await function(*args, **kwargs))
+            return attempt.result
+
+        return wraps(function)(guarded_async if is_async else guarded)
+
+    def _for_call(self, *call: Any) -> "Block[Any, Any]":
+        return Block(self._job.for_call(*call), self._start, self._is_async)
 
     async def _enter(self, is_async: bool) -> Any:
         self._require(is_async)

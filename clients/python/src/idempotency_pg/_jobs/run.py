@@ -98,8 +98,8 @@ async def leased(db: Database, job: Job) -> AsyncIterator[Any]:
     # On a second connection, that works until the pool is full.
     if watch.outer and watch.outer.is_active and not watch.outer.is_leased:
         advice = (
-            f"{watch.outer.name} calls leased() while its guard holds a transaction open. Give"
-            " @idempotent the option lease instead, and make the call with current_lease().step()."
+            f"{watch.outer.name} calls leased() while its guard holds a transaction open. Take"
+            " steps under one lease instead, which for a view is @idempotent with the option lease."
         )
         warn_once(advice)
     try:

@@ -189,8 +189,9 @@ class Refuser:
 
 def spender_above() -> Spender | None:
     """A route's guard calls this first, and then has the Spender step aside."""
-    spender = context().spender
+    spender, holder = context().spender, context().holder
+    if isinstance(spender, Refuser) and isinstance(holder, Spender):
+        return holder
     if isinstance(spender, Refuser):
-        spender.is_watching = False
-        spender = context().holder
+        spender.is_watching = False  # The guard has a scope of its own.
     return spender if isinstance(spender, Spender) else None

@@ -10,17 +10,20 @@ from django.urls import get_resolver
 
 from ._route import Route
 from ._urls import routes_in
+from ._view import routes
 
 
 def check_routes(**_: object) -> list[checks.Warning]:
     if not getattr(settings, "ROOT_URLCONF", None):
         return []
-    return [
-        warning
-        for callback in _callbacks(get_resolver().url_patterns)
-        for route in routes_in(callback)
-        for warning in _check(route, callback)
-    ]
+    # This also imports the views.
+    callbacks = list(_callbacks(get_resolver().url_patterns))
+    warnings = [warning for route in routes for warning in _check_database(route)]
+    for callback in callbacks:
+        for route in routes_in(callback):
+            if route.using not in getattr(callback, "_non_atomic_requests", ()):
+                warnings += _check_atomic_requests(route)
+    return warnings
 
 
 def _callbacks(patterns: list[Any]) -> Iterator[Any]:
@@ -31,7 +34,7 @@ def _callbacks(patterns: list[Any]) -> Iterator[Any]:
             yield pattern.callback
 
 
-def _check(route: Route, callback: object) -> Iterator[checks.Warning]:
+def _check_database(route: Route) -> Iterator[checks.Warning]:
     if route.using not in connections or connections[route.using].vendor != "postgresql":
         yield checks.Warning(
             f"@idempotent needs PostgreSQL, and DATABASES has no such database {route.using!r}.",
@@ -39,13 +42,14 @@ def _check(route: Route, callback: object) -> Iterator[checks.Warning]:
             obj=route.name,
             id="idempotency_pg.W001",
         )
+
+
+def _check_atomic_requests(route: Route) -> Iterator[checks.Warning]:
     database = settings.DATABASES.get(route.using, {})
     # A level that the database's settings give to every transaction may be enough.
     has_level = "isolation_level" in database.get("OPTIONS", {})
     needs_level = not (has_level or route.options["isolation"] in (None, "read committed"))
-    is_exempt = route.using in getattr(callback, "_non_atomic_requests", ())
-    is_atomic = database.get("ATOMIC_REQUESTS") and not is_exempt
-    if is_atomic and (route.options["lease"] or needs_level):
+    if database.get("ATOMIC_REQUESTS") and (route.options["lease"] or needs_level):
         option = "lease" if route.options["lease"] else "isolation"
         yield checks.Warning(
             f"The option {option} cannot work in the transaction that ATOMIC_REQUESTS begins.",

@@ -13,12 +13,13 @@ from django.http import HttpRequest, HttpResponseBase
 from django.utils.module_loading import import_string
 
 from .._coroutines import run_now
-from .._db.django.database import DjangoDatabase
+from .._db.django.database import DjangoDatabase, is_in_own_transaction
 from .._http.incoming import SAFE_METHODS, Incoming
 from .._http.middleware import Copier, Passage, middleware_options
 from .._http.problem import refuse
 from .._lease.spender import Refuser
 from .._options import FUNCTIONS
+from .._sql.errors import TransactionError
 from ._request import DjangoIncoming, read_scope
 from ._response import headers_of, to_response
 from ._urls import has_own_guard
@@ -26,8 +27,8 @@ from ._urls import has_own_guard
 _FUNCTIONS = *FUNCTIONS, "scope", "request"
 
 _ENCLOSED = (
-    "The key is in the transaction of an earlier middleware, so a retry could repeat a write to"
-    " another database. List IdempotencyMiddleware before the one that opens the transaction."
+    "An earlier middleware has opened a transaction, and a retry could repeat a write that commits"
+    " apart from the key. List IdempotencyMiddleware before that one."
 )
 
 
@@ -81,15 +82,20 @@ class IdempotencyMiddleware:
         request = incoming.request
         if not run_now(incoming.is_for_middleware()) or has_own_guard(request):
             return get_response(request)
-        passage = Passage(incoming, db := DjangoDatabase(self._using))
+        passage = Passage(incoming, DjangoDatabase(self._using))
         try:
+            inside = (each for each in connections.all(True) if each.in_atomic_block)
+            begun = {each.alias for each in inside if is_in_own_transaction(each)}
+            if begun - {self._using}:
+                raise TransactionError(_ENCLOSED)  # Its commit would come after the key's end.
             if replay := passage.open(partial(read_scope, self._scope)):
                 return to_response(replay)
+            if begun and passage.spender:
+                # That transaction commits the key together with all of its work.
+                run_now(passage.spender.spend())
+                passage.refuser = Refuser(_ENCLOSED)
         except Exception as error:
             return refuse(error, self._options, to_response)
-        if passage.spender and db.is_enclosed and db.is_in_own_transaction():
-            # An earlier middleware's transaction commits the key together with all the work.
-            passage.spender.is_spent, passage.refuser = True, Refuser(_ENCLOSED)
         try:
             with passage.watching():
                 response = get_response(request)
@@ -114,7 +120,7 @@ def _copied(passage: Passage, response: Any) -> Any:
 class _AsyncCopier:
     def __init__(self, passage: Passage, chunks: AsyncIterator[bytes]) -> None:
         self._passage, self._chunks = passage, chunks
-        self._end = sync_to_async(partial(self.close, is_whole=True))
+        self._end = sync_to_async(partial(self.close, True))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
@@ -122,12 +128,12 @@ class _AsyncCopier:
                 with self._passage.watching():
                     chunk = await anext(self._chunks, None)
                 if chunk is None or self._passage.copy(chunk):
-                    await self._end()
+                    await self._end(chunk is not None)
                 if chunk is None:
                     return
                 yield chunk
         finally:
             await sync_to_async(self.close)()
 
-    def close(self, is_whole: bool = False) -> None:
-        run_now(self._passage.end(is_whole))
+    def close(self, is_whole: bool = False, is_early: bool = False) -> None:
+        run_now(self._passage.end(is_whole, is_early))

@@ -35,9 +35,9 @@ class Route:
             return response, to_answer(response)
 
         runner = runner_for(incoming, self.name, lambda result: to_answer(render(result)))
+        connect = partial(DjangoDatabase, self.using, self.options["isolation"], frees_pool=True)
         try:
-            db = DjangoDatabase(self.using, self.options["isolation"], frees_pool=True)
-            sent = runner.respond(db, partial(read_scope, self.scope, incoming.request), view)
+            sent = runner.respond(connect, partial(read_scope, self.scope, incoming.request), view)
         except Exception as error:
             return refuse(error, self.options, to_response)
         return to_response(sent) if isinstance(sent, Answer) else sent

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
 from asgiref.sync import iscoroutinefunction
 from django.db.transaction import non_atomic_requests
@@ -16,6 +17,9 @@ from ._request import DjangoIncoming, unwrap
 from ._route import ROUTE, Route
 
 View = TypeVar("View", bound=Callable[..., Any])
+
+# For the system checks, since Ninja's operations are not in the URLconf.
+routes: WeakSet[Route] = WeakSet()
 
 _OUTSIDE_DRF = (
     "@idempotent would run before Django REST framework has authenticated the user. Put it below"
@@ -38,7 +42,8 @@ def idempotent(
 
     def route_for(view: Callable[..., Any]) -> Route:
         name = f"{view.__module__}.{getattr(view, '__qualname__', type(view).__qualname__)}"
-        return Route(name, scope, chosen, using)
+        routes.add(route := Route(name, scope, chosen, using))
+        return route
 
     def decorate(view: View) -> View:
         if iscoroutinefunction(view):

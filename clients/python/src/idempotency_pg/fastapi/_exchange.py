@@ -65,7 +65,7 @@ class Exchange:
         if self._is_closed:
             raise TransactionError("The request was cancelled before its view began.")
         db = SessionDatabase(session, self.options["isolation"])
-        if replay := await self.runner.begin(db, lambda: scope):
+        if replay := await self.runner.begin(lambda: db, lambda: scope):
             await self.runner.close()
             raise Replay(replay)
 

@@ -48,6 +48,9 @@ def idempotent(
             " such as lambda: g.db."
         )
 
+    def connect() -> SessionDatabase:
+        return SessionDatabase((session or _default_session)(), chosen["isolation"])
+
     def decorate(view: View) -> View:
         name = getattr(view, "__qualname__", repr(view))
 
@@ -58,9 +61,8 @@ def idempotent(
                 return call_view()
             runner = runner_for(incoming := FlaskIncoming(request, chosen), name, as_answer)
             try:
-                db = SessionDatabase((session or _default_session)(), chosen["isolation"])
                 run = partial(_run, runner, call_view)
-                sent = runner.respond(db, lambda: run_now(incoming.ask(scope)), run)
+                sent = runner.respond(connect, lambda: run_now(incoming.ask(scope)), run)
             except Exception as error:
                 return refuse(error, chosen, to_response)
             return to_response(sent) if isinstance(sent, Answer) else sent

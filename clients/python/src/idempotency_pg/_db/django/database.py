@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from threading import BoundedSemaphore
+from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
@@ -47,7 +48,7 @@ class DjangoDatabase(Database):
         if purpose == "lease":
             await self.require_no_transaction()
         link = self._connect()
-        if self._isolation and self.is_in_own_transaction():
+        if self._isolation and is_in_own_transaction(self._connection):
             link.require_isolation(self._isolation, _NON_ATOMIC)
         self._is_outermost, self._is_committed = not self.in_transaction(), False
         block = transaction.atomic(connection.alias)
@@ -151,24 +152,10 @@ class DjangoDatabase(Database):
         return self._block is not None and bool(is_broken)
 
     def in_transaction(self) -> bool:
-        connection = self._connection
-        # get_autocommit() would open a closed connection, even from the renewal's thread.
-        is_manual = connection.connection is not None and not connection.autocommit
-        return bool(connection.in_atomic_block or is_manual)
-
-    def is_in_own_transaction(self) -> bool:
-        """The transaction of a TestCase does not count."""
-        if not self._connection.in_atomic_block:
-            return self.in_transaction() or not self._connection.settings_dict["AUTOCOMMIT"]
-        try:
-            # A durable block may be inside the transaction of a TestCase, and in no other.
-            with transaction.atomic(self._using, savepoint=False, durable=True):
-                return False
-        except RuntimeError:
-            return True
+        return _in_transaction(self._connection)
 
     async def require_no_transaction(self) -> None:
-        if self.is_in_own_transaction():
+        if is_in_own_transaction(self._connection):
             raise TransactionError(
                 "A lease cannot be taken inside a transaction, because it must be committed before"
                 " the outside call. Call leased() outside atomic(), and in a guarded view use"
@@ -187,8 +174,26 @@ class DjangoDatabase(Database):
 
     def _is_at_hand(self) -> bool:
         """Whether the thread's own connection can commit a call without any waiting."""
-        if self.is_in_own_transaction():
+        if is_in_own_transaction(self._connection):
             return False
         if link := self.link():
             return link.is_idle()
         return not self._is_pooled or self._connection.pool.get_stats()["pool_available"] > 0
+
+
+def _in_transaction(connection: Any) -> bool:
+    # get_autocommit() would open a closed connection, even from the renewal's thread.
+    is_manual = connection.connection is not None and not connection.autocommit
+    return bool(connection.in_atomic_block or is_manual)
+
+
+def is_in_own_transaction(connection: Any) -> bool:
+    """The transaction of a TestCase does not count."""
+    if not connection.in_atomic_block:
+        return _in_transaction(connection) or not connection.settings_dict["AUTOCOMMIT"]
+    try:
+        # A durable block may be inside the transaction of a TestCase, and in no other.
+        with transaction.atomic(connection.alias, savepoint=False, durable=True):
+            return False
+    except RuntimeError:
+        return True
