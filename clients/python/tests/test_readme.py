@@ -145,9 +145,8 @@ class Views(TransactionTestCase):
 """,
     "existing.py": """
 from fastapi import FastAPI
-from main import Order, Session, engine
+from main import Order, Session, engine, current_user as get_current_user
 app = FastAPI()
-def user_of_token(header): return header.removeprefix("Bearer ")
 @app.post("/orders", status_code=201)
 def create_order():
     with Session(engine) as session:

@@ -57,13 +57,13 @@ class RouteOptions(_Served, _Watched, total=False):
 
 
 class MiddlewareOptions(_Served, total=False):
-    skip: Callable[..., Any] | None
+    skip: Callable[..., Any] | list[str] | None
 
 
 class Options(RouteOptions, total=False):
     """What `checked` returns. It has every name."""
 
-    skip: Callable[..., Any] | None
+    skip: Callable[..., Any] | list[str] | None
     limit: int
     max_age: timedelta
 
@@ -82,7 +82,7 @@ _DEFAULTS = dict.fromkeys(Options.__optional_keys__) | Options(
 # Each driver refuses these in its own way.
 UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
-FUNCTIONS = "key", "is_final", "on_outcome", "format_problem", "skip"
+FUNCTIONS = "key", "is_final", "on_outcome", "format_problem"
 
 # The names, their type, the test of a value, and both of these in words.
 _RULES: list[tuple[Any, Any, Callable[[Any], object], str]] = [
@@ -94,6 +94,7 @@ _RULES: list[tuple[Any, Any, Callable[[Any], object], str]] = [
     (("documentation_url",), str, re.compile(r"[!-;=?-~]+").fullmatch, "a percent-encoded URL"),
     (("isolation",), str, get_args(Isolation).count, f"one of {get_args(Isolation)}"),
     (("other_connections",), str, get_args(OtherConnections).count, "refuse, warn or allow"),
+    (("skip",), (Callable, list), lambda skip: True, "a function or a list of path patterns"),
     (FUNCTIONS, Callable, callable, "a function"),
 ]
 

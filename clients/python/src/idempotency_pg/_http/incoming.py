@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote
 
 from .._options import Options
 from .body import decompress
 from .multipart import Part
-from .request import StoredRequest, Target, read_parsed_request, read_request
+from .request import StoredRequest, Target, matches, read_parsed_request, read_request
 
 SAFE_METHODS = "GET", "HEAD", "OPTIONS"
 
@@ -35,7 +36,9 @@ class Incoming(ABC):
     async def is_for_middleware(self) -> bool:
         if self.request.method in SAFE_METHODS or not self.may_have_key:
             return False
-        return not (self.options["skip"] and await self.ask(self.options["skip"]))
+        if callable(skip := self.options["skip"]):
+            return not await self.ask(skip)
+        return not (skip and matches(unquote(self.target().path), skip))
 
     async def stored(self) -> StoredRequest | None:
         """Read the body once. Without a key it may stay unread, and then no limit applies."""

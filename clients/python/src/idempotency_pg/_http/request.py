@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -84,6 +85,11 @@ def compared_by(stored: StoredRequest, *values: object) -> StoredRequest:
     """Compare a JSON value in place of the body, or with no value, nothing."""
     body = b"".join(json.dumps(value, allow_nan=False).encode() for value in values)
     return read_request(stored.target, "application/json", body)[0]._replace(kept=stored.kept)
+
+
+def matches(path: str, patterns: Iterable[str]) -> bool:
+    """A final slash does not count, since frameworks may serve both spellings."""
+    return any(fnmatchcase(path.rstrip("/"), pattern.rstrip("/")) for pattern in patterns)
 
 
 def is_json(media_type: str) -> bool:

@@ -1,4 +1,4 @@
-"""The short way of the portable edition, on which the request never reaches the database.
+"""The short way of the portable edition, on which the database gets only a request's hash.
 
 The fingerprint is computed here. docs/architecture.md specifies its bytes, which must equal the
 database's.

@@ -24,7 +24,7 @@ from ._request import DjangoIncoming, read_scope
 from ._response import headers_of, to_response
 from ._urls import has_own_guard
 
-_FUNCTIONS = *FUNCTIONS, "scope", "request"
+_FUNCTIONS = *FUNCTIONS, "scope", "request", "skip"
 
 _ENCLOSED = (
     "An earlier middleware has opened a transaction, and a retry could repeat a write that commits"

@@ -11,6 +11,7 @@ from ._decorator import idempotent
 from ._middleware import IdempotencyMiddleware
 from ._response import as_answer
 from ._route import IdempotentRoute
+from ._scope import user_id
 
 __all__ = [
     "IdempotencyMiddleware",
@@ -19,6 +20,7 @@ __all__ = [
     "current_lease",
     "idempotent",
     "install",
+    "user_id",
 ]
 
 complete_abandoned = Jobs[Any, Any, Any](SessionDatabase, is_async, as_answer).complete_abandoned
