@@ -100,7 +100,9 @@ export class KeyedPassage implements Passage, Holder {
       return undefined;
     }
     const answer = storable({ status: head.status, headers: head.headers, body: body.bytes() });
-    const keeps = held.spent || ((head.status < 400 || held.gaveStepKey) && await isFinal(answer, this.core.options.isFinal));
+    // A client follows a 307 or 308 with the same key.
+    const isSuccess = head.status < 400 && head.status !== 307 && head.status !== 308;
+    const keeps = held.spent || ((isSuccess || held.gaveStepKey) && await isFinal(answer, this.core.options.isFinal));
     // If the key cannot be forgotten, a COMMIT whose answer was lost has spent it.
     if (!keeps && await isFreed()) return undefined;
     const { expires } = await held.store(resultOf(answer));

@@ -133,6 +133,7 @@ function keyCases(stage: Stage): void {
 /** The table "What happened", as far as it needs no crash. */
 function retryCases(stage: Stage): void {
   const endings: Record<string, [Step[], number]> = {
+    "a 307, which the client follows with the same key": [[status(307)], 307],
     "a 400": [[status(400)], 400],
     "a 409 with Retry-After": [[status(409), ["header", "Retry-After", "5"]], 409],
     "a 429": [[status(429)], 429],

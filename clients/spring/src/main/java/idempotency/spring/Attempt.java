@@ -222,12 +222,17 @@ final class Attempt {
     }
   }
 
+  /** A client follows a 307 or 308 with the same key. */
+  private static boolean isSuccess(int status) {
+    return status < 400 && status != 307 && status != 308;
+  }
+
   private boolean storeOrGiveUp(Answer answer, Predicate<Answer> isFinal) {
     try {
       boolean keep =
           spent
               || answer != null
-                  && (answer.status() < 400 || gaveProviderKey)
+                  && (isSuccess(answer.status()) || gaveProviderKey)
                   && isFinal.test(answer);
       // A provider may know the key, also from an earlier attempt, so its request must stay.
       if (!keep && !gaveProviderKey && lease.attempt() == 1) {
