@@ -1,5 +1,7 @@
 """The middleware's scope, taken from the application's own dependency."""
 
+import asyncio
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Annotated
 
@@ -84,3 +86,32 @@ def test_a_single_pattern_is_not_taken_for_its_letters(engine):  # noqa: F811
         user_id(current_user, public="*/sign-up")
     with pytest.raises(TypeError, match="list of"):
         IdempotencyMiddleware(None, engine=engine, scope=str, skip="*/login")
+
+
+def test_the_view_gets_nothing_of_the_dependencys_first_run(engine, key, django_db_setup):  # noqa: F811
+    runs, loops = [], []
+
+    class User:
+        @property
+        def id(self):  # On an ORM's object, this may wait for a connection.
+            with suppress(RuntimeError):
+                loops.append(asyncio.get_running_loop())
+            return 1
+
+    def cached_user(request: Request):
+        if not hasattr(request.state, "user"):
+            runs.append(user := User())
+            request.state.user = user
+        return request.state.user
+
+    app = FastAPI()
+    app.add_middleware(IdempotencyMiddleware, engine=engine, scope=user_id(cached_user))
+    app.post("/", dependencies=[Depends(cached_user)])(lambda: None)
+    with TestClient(app) as client:
+        assert client.post("/", headers={"Idempotency-Key": key}).status_code == 200
+    assert (len(runs), loops) == (2, [])
+
+
+def test_the_log_tells_why_the_dependency_gave_no_user(post, caplog):
+    assert post("/forgotten") == (500, False)
+    assert "Unauthorized" in caplog.text

@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 import sys
 import threading
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from datetime import timedelta
 from typing import Annotated
@@ -513,66 +513,59 @@ def test_the_first_requests_may_come_at_once(django_db_setup, key):
     assert subprocess.check_output([sys.executable, "-c", AT_ONCE, key], timeout=180) == b"{200}\n"
 
 
+@contextmanager
+def manual_transaction():
+    transaction.set_autocommit(False)
+    yield
+    transaction.commit()
+    transaction.set_autocommit(True)
+
+
+BLOCKS = {
+    "atomic": transaction.atomic,
+    "second": lambda: transaction.atomic("second"),
+    "manual": manual_transaction,
+}
+
+
 def in_a_transaction(get_response):
     def middleware(request):
-        with transaction.atomic(), transaction.atomic(request.headers.get("X-Alias")):
-            response = get_response(request)
-            transaction.set_rollback("X-Undo" in request.headers)
-            return response
+        with BLOCKS[request.headers["X-Block"]]():
+            return get_response(request)
 
     return middleware
 
 
 @only_django
-@pytest.mark.parametrize("alias", ["default", "second"])
-def test_an_earlier_middlewares_transaction_has_the_key_and_all_the_work(
-    shop, key, rows, caplog, alias
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("user", ["s", None])
+def test_it_refuses_a_key_inside_an_earlier_middlewares_transaction(
+    shop, key, rows, caplog, block, user
 ):
-    def view():
-        shop.elsewhere("SELECT 1")
-        (shop.execute if alias == "default" else shop.elsewhere)(f"SELECT write_mark('{key}')")
-        return shop.respond({}, 201)
-
-    shop.add_middleware(scope=scope)
+    shop.add_middleware(scope=lambda request: user)
     shop.settings.MIDDLEWARE = [f"{__name__}.in_a_transaction", MIDDLEWARE]
-    post = shop.serve(lambda view: view, view)
-    post({"Idempotency-Key": key, "X-Undo": ""})
-    answers = [(response.status_code, is_replay(response)) for response in (post(), post())]
-    if alias == "default":
-        assert (answers, rows()) == ([(201, False), (201, True)], 1)
-    else:
-        assert (answers[0][0], rows()) == (500, 0)
-        assert "earlier middleware" in caplog.text
-
-
-@only_django
-def test_an_earlier_middlewares_transaction_on_another_database_is_refused(shop, rows, caplog, key):
-    shop.add_middleware(scope=scope)
-    shop.settings.MIDDLEWARE = [f"{__name__}.in_a_transaction", MIDDLEWARE]
-    post = shop.serve(lambda view: view, lambda: shop.respond({"id": shop.write()}, 201))
-    assert (refusal(post({"Idempotency-Key": key, "X-Alias": "second"})), rows()) == (
-        (500, "failed"),
-        0,
-    )
+    post = shop.serve(lambda view: view, lambda: shop.respond({"id": shop.write()}, 402))
+    assert refusal(post({"Idempotency-Key": key, "X-Block": block})) == (500, "failed")
     assert "earlier middleware" in caplog.text
+    assert (post({"X-Block": block}).status_code, rows()) == (402, 1)
 
 
 @only_django
-def test_an_earlier_transactions_work_is_not_repeated_without_its_response(shop, rows, monkeypatch):
-    monkeypatch.setattr("idempotency_pg._http.middleware.MAX_STREAM", 1)
+def test_a_later_middlewares_transaction_spends_the_key(shop, key, rows):
     shop.add_middleware(scope=scope)
-    shop.settings.MIDDLEWARE = [f"{__name__}.in_a_transaction", MIDDLEWARE]
-    post = shop.serve(lambda view: view, lambda: shop.respond({"id": shop.write()}, 201))
-    assert (post().status_code, refusal(post()), rows()) == (201, (500, "interrupted"), 1)
+    shop.settings.MIDDLEWARE = [MIDDLEWARE, f"{__name__}.in_a_transaction"]
+    post = shop.serve(lambda view: view, lambda: shop.respond({"id": shop.write()}, 402))
+    answers = [post({"Idempotency-Key": key, "X-Block": "atomic"}) for _ in range(2)]
+    assert ([is_replay(answer) for answer in answers], rows()) == ([False, True], 1)
 
 
 @only(DjangoShop, FlaskShop)
-def test_a_write_that_follows_the_last_byte_of_a_refusal_is_not_repeated(shop, key, rows):
+@pytest.mark.parametrize(("status", "retry"), [(200, 200), (403, 500)])
+def test_a_write_that_follows_the_last_byte_commits_once(shop, key, rows, status, retry):
     def chunks():
         yield b"no"
         shop.elsewhere(f"SELECT write_mark('{key}')")
 
-    post = shop.middleware(
-        lambda: shop.stream(chunks(), status=403, headers={"Content-Length": "2"})
-    )
-    assert (post().status_code, post().status_code, rows()) == (403, 500, 1)
+    length = {"Content-Length": "2"}
+    post = shop.middleware(lambda: shop.stream(chunks(), status=status, headers=length))
+    assert (post().status_code, post().status_code, rows()) == (status, retry, 1)

@@ -11,7 +11,7 @@ from typing import Any
 from .._context import within
 from .._coroutines import run_now
 from .._db.database import Server
-from .._lease.spender import Refuser, Spender
+from .._lease.spender import NOBODY, Nobody, Spender
 from .._log import logger
 from .._options import MiddlewareOptions, Options, checked
 from .._sql.errors import is_transient
@@ -19,12 +19,6 @@ from .answer import MAX_STREAM, Answer
 from .incoming import Incoming
 from .key import as_text, names_nobody, read_key
 from .runner import Runner
-
-_NOBODY = (
-    "This request has an idempotency key, but the middleware's scope names nobody, so it may not"
-    " write or call a provider. Put the middleware after authentication, or let scope authenticate."
-    " Give a route that has no user a fixed scope, or name it in the option skip."
-)
 
 
 def middleware_options(given: MiddlewareOptions) -> Options:
@@ -39,7 +33,7 @@ class Passage(Runner):
         super().__init__(incoming)
         self.db = db
         self.spender: Spender | None = None
-        self.refuser: Refuser | None = None
+        self.nobody: Nobody | None = None
         self._headers: list[tuple[str, str]] = []
         self._body: bytearray | None = None
         self._bytes_left: float = float("inf")
@@ -55,10 +49,10 @@ class Passage(Runner):
             if is_transient(cause := error):  # Any other may stand for bad credentials.
                 raise
         if names_nobody(as_text(scope, "scope")):
-            self.refuser = Refuser(_NOBODY, cause)
+            self.nobody = Nobody(cause)
         else:
             await self.identify(key, str(scope))
-        return not self.refuser
+        return not self.nobody
 
     async def begin(self) -> Answer | None:
         """Return a replay, or None if the application is to run. Raises a Problem to refuse.
@@ -88,7 +82,7 @@ class Passage(Runner):
 
     def watching(self) -> AbstractContextManager[None]:
         """Goes around the application's code."""
-        spender, holder = self.refuser or self.spender, self.spender or (self.refuser and _NOBODY)
+        spender, holder = self.spender or self.nobody, self.spender or NOBODY
         return within(spender=spender, holder=holder, is_apart=False) if spender else nullcontext()
 
     @property
@@ -138,14 +132,16 @@ class Passage(Runner):
         answer = None
         if is_whole and self._body is not None:
             answer = Answer.of(status, self._headers, bytes(self._body))
-        may_keep, is_final = status < 400 or spender.has_given_key, self.options["is_final"]
+        # A client follows a 307 or 308 with the same key.
+        may_keep = (status < 400 and status not in (307, 308)) or spender.has_given_key
+        is_final = self.options["is_final"]
         is_kept = answer and (spender.is_spent or (may_keep and answer.is_final(is_final)))
         if not is_kept and await spender.give_up():
             return True
         if answer:
             answer.require_sendable()
             await self.db.fetch_apart(answer.finish(spender.claim))
-            self.outcome = "new"
+            self.outcome, spender.is_spent = "new", True  # No retry reaches a later write.
         return answer is not None
 
 

@@ -23,6 +23,12 @@ from .progress import step_key
 # The server cannot see a deadlock that passes through this process.
 _PATIENCE_SECONDS = 1.0
 
+NOBODY = (
+    "This request has an idempotency key, but the middleware's scope names nobody, so it may not"
+    " write or call a provider. Put the middleware after authentication, or let scope authenticate."
+    " Give a route that has no user a fixed scope, or name it in the option skip."
+)
+
 
 class Spender(BaseLease):
     def __init__(self, db: Server, options: Options, begin: Begin, claim: Claim) -> None:
@@ -163,11 +169,11 @@ class Spender(BaseLease):
             await super()._renew()
 
 
-class Refuser:
-    """Takes the place of a Spender where no write could spend the key. The request may read."""
+class Nobody:
+    """Takes the place of a Spender if the scope names nobody. The request may read, not write."""
 
-    def __init__(self, reason: str, cause: BaseException | None = None) -> None:
-        self.is_watching, self._reason, self._cause = True, reason, cause
+    def __init__(self, cause: BaseException | None) -> None:
+        self.is_watching, self._cause = True, cause
 
     def commit(self, link: Link, send: hook.Send) -> None:
         if link.has_written():
@@ -183,15 +189,12 @@ class Refuser:
 
     def _refuse(self) -> NoReturn:
         # The application may catch the error, and answer as if nothing were wrong.
-        logger.error(self._reason, exc_info=self._cause)
-        raise TransactionError(self._reason) from self._cause
+        logger.error(NOBODY, exc_info=self._cause)
+        raise TransactionError(NOBODY) from self._cause
 
 
 def spender_above() -> Spender | None:
     """A route's guard calls this first, and then has the Spender step aside."""
-    spender, holder = context().spender, context().holder
-    if isinstance(spender, Refuser) and isinstance(holder, Spender):
-        return holder
-    if isinstance(spender, Refuser):
+    if isinstance(spender := context().spender, Nobody):
         spender.is_watching = False  # The guard has a scope of its own.
     return spender if isinstance(spender, Spender) else None

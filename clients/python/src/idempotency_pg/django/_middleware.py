@@ -17,7 +17,6 @@ from .._db.django.database import DjangoDatabase, is_in_own_transaction
 from .._http.incoming import SAFE_METHODS, Incoming
 from .._http.middleware import Copier, Passage, middleware_options
 from .._http.problem import refuse
-from .._lease.spender import Refuser
 from .._options import FUNCTIONS
 from .._sql.errors import TransactionError
 from ._request import DjangoIncoming, read_scope
@@ -26,14 +25,9 @@ from ._urls import has_own_guard
 
 _FUNCTIONS = *FUNCTIONS, "scope", "request", "skip"
 
-_ENCLOSED = (
-    "An earlier middleware has opened a transaction, and a retry could repeat a write that commits"
-    " apart from the key. List IdempotencyMiddleware before that one."
-)
-
 
 class IdempotencyMiddleware:
-    """Guards every request that has a key. List it last, after the ones that authenticate.
+    """Guards every request that has a key. List it after the ones that authenticate.
 
     Its options are in `settings.IDEMPOTENCY_PG`, where a function may be named by its dotted path:
 
@@ -84,16 +78,9 @@ class IdempotencyMiddleware:
             return get_response(request)
         passage = Passage(incoming, DjangoDatabase(self._using))
         try:
-            inside = (each for each in connections.all(True) if each.in_atomic_block)
-            begun = {each.alias for each in inside if is_in_own_transaction(each)}
-            if begun - {self._using}:
-                raise TransactionError(_ENCLOSED)  # Its commit would come after the key's end.
+            _require_no_transaction()
             if replay := passage.open(partial(read_scope, self._scope)):
                 return to_response(replay)
-            if begun and passage.spender:
-                # That transaction commits the key together with all of its work.
-                run_now(passage.spender.spend())
-                passage.refuser = Refuser(_ENCLOSED)
         except Exception as error:
             return refuse(error, self._options, to_response)
         try:
@@ -103,6 +90,17 @@ class IdempotencyMiddleware:
             run_now(passage.end(is_whole=False))
             raise
         return _copied(passage, response) if passage.is_open else response
+
+
+def _require_no_transaction() -> None:
+    """Its commit would come after the key's end, where it could not spend the key."""
+    for each in connections.all(initialized_only=True):
+        is_always_manual = not (each.in_atomic_block or each.settings_dict["AUTOCOMMIT"])
+        if not is_always_manual and is_in_own_transaction(each):
+            raise TransactionError(
+                f"An earlier middleware has opened a transaction on the database {each.alias!r}, so"
+                " a retry could repeat its writes. List IdempotencyMiddleware before that one."
+            )
 
 
 def _copied(passage: Passage, response: Any) -> Any:

@@ -61,7 +61,7 @@ class IdempotencyMiddleware:
                     app = to_response(replay) if replay else app
             except Exception as error:
                 app = refuse(error, self._options, to_response)
-        if passage.spender or passage.refuser:
+        if passage.spender or passage.nobody:
             await _Delivery(passage, send).serve(app, scope, incoming.receive)
         else:
             await app(scope, incoming.receive, send)
