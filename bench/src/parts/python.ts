@@ -17,7 +17,7 @@ const MIDDLEWARES = ["C middleware", "portable middleware"];
 const GUARDS = ["C guard", "portable guard"];
 
 /** The rate of a route's guard on the C edition over that of a plain transaction. */
-const TARGETS: Record<string, number> = { Django: 0.65, FastAPI: 0.55 };
+const TARGETS: Record<string, number> = { Django: 0.8, FastAPI: 0.55 };
 
 const SERVERS: Record<string, (socket: string) => string[]> = {
   Django: (socket) => [

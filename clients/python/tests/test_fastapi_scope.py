@@ -114,4 +114,4 @@ def test_the_view_gets_nothing_of_the_dependencys_first_run(engine, key, django_
 
 def test_the_log_tells_why_the_dependency_gave_no_user(post, caplog):
     assert post("/forgotten") == (500, False)
-    assert "Unauthorized" in caplog.text
+    assert "status 401" in caplog.text

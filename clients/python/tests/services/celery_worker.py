@@ -8,9 +8,10 @@ from datetime import timedelta
 from pathlib import Path
 
 from celery import Celery
+from either import Work
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy.orm import Session
 
 from idempotency_pg import InProgress, current_lease
 from idempotency_pg.sqlalchemy import leased, once
@@ -25,16 +26,6 @@ app.conf.update(
     worker_prefetch_multiplier=0,
 )
 RETRY = {"autoretry_for": [InProgress], "default_retry_delay": 0.2, "max_retries": None}
-
-
-class Base(DeclarativeBase):
-    pass
-
-
-class Work(Base):
-    __tablename__ = "work"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    mark: Mapped[str]
 
 
 def die_once(mark, point):

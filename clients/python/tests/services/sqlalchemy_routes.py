@@ -6,9 +6,10 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from either import Base, Work
 from sqlalchemy import func, select, text
 from sqlalchemy.exc import DBAPIError, IntegrityError
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from idempotency_pg import Problem, apart, provider_key
 
@@ -22,16 +23,6 @@ ENGINES = {
     "unreachable": {"connect_args": {"host": os.path.dirname(__file__)}},
     "small": {"pool_size": 1, "max_overflow": 0, "pool_timeout": 1},
 }
-
-
-class Base(DeclarativeBase):
-    pass
-
-
-class Work(Base):
-    __tablename__ = "work"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    mark: Mapped[str]
 
 
 class Taken(Base):

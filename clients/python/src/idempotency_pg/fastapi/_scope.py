@@ -46,7 +46,7 @@ def user_id(
         inner.dependency_overrides = getattr(request.app, "dependency_overrides", {})
         await inner({**request.scope, **own}, request.receive, keep)
         if "user" not in asker:
-            raise LookupError(f"The dependency answered {sent[0]['status']}: {sent[1]['body']!r}")
+            raise LookupError(f"The dependency answered with the status {sent[0]['status']}.")
         return asker["user"]
 
     return scope
