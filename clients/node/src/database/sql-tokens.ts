@@ -9,6 +9,7 @@ const TOKEN = new RegExp(
   ].map((part) => part.source).join("|"),
   "g",
 );
+const ROUTINE = /^CREATE (?:OR REPLACE )?(?:FUNCTION|PROCEDURE)\b/;
 
 /** In upper case, without comments and dollar-quoted text, and with a final semicolon. */
 export function* tokens(sql: string): Generator<string> {
@@ -33,21 +34,25 @@ export function* tokens(sql: string): Generator<string> {
 /** The first four tokens of each statement, each with a space after it. */
 export function openings(sql: string): string[] {
   const found: string[] = [];
-  let [opening, count, previous, inBody] = ["", 0, "", false];
+  let opening: string[] = [];
+  let [previous, depth, inBody] = ["", 0, false];
   for (const token of tokens(sql)) {
-    // The body of a routine may hold semicolons between BEGIN ATOMIC and its END.
-    if (previous === "BEGIN" && token === "ATOMIC") inBody ||= /^CREATE (?:OR REPLACE )?(?:FUNCTION|PROCEDURE) /.test(opening);
-    if (token === "END" && (previous === ";" || previous === "ATOMIC")) inBody = false;
-    if (token === ";" && !inBody) {
-      if (count > 0) found.push(opening);
-      [opening, count] = ["", 0];
-    } else if (count++ < 4) {
-      opening += `${token} `;
+    if (token === ";") {
+      // The END of a routine's body looks like a statement.
+      if (inBody && opening[0] === "END") inBody = false;
+      else if (opening.length > 0) found.push(`${opening.join(" ")} `);
+      opening = [];
+    } else if (opening.length < 4) {
+      opening.push(token);
     }
+    if (token === "(") depth++;
+    if (token === ")") depth--;
+    // In parentheses, these words are names.
+    if (previous === "BEGIN" && token === "ATOMIC" && depth === 0 && ROUTINE.test(opening.join(" "))) inBody = true;
+    if (previous === "ATOMIC" && token === "END") inBody = false;
     previous = token;
   }
-  // What only looked like a body may hide an end of the transaction.
-  return inBody ? [...found, opening, "END "] : found;
+  return found;
 }
 
 /** It may go on in a new line. A pattern for the whole of it would need a stack frame for each escape. */
