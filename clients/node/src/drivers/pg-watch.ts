@@ -27,6 +27,11 @@ function connectOutside(connect: (args: unknown[]) => unknown, args: unknown[]):
   return inContext(undefined, () => connect(bound));
 }
 
+function watcherOf(client: object, own: Watcher | undefined): Watcher | undefined {
+  const watcher = own?.watching ? own : followers.get(client);
+  return watcher?.watching ? watcher : undefined;
+}
+
 export function watchPool(pool: object): void {
   wrap(pool, "connect", connectOutside);
 }
@@ -35,11 +40,10 @@ export function watchClient(client: object): void {
   wrap(client, "connect", connectOutside);
   wrap(client, "query", (query, args, self) => {
     const own = currentContext()?.watcher;
-    const watcherNow = (): Watcher | undefined => [own, followers.get(self)].find((watcher) => watcher?.watching);
-    if (!watcherNow() && !turns.has(self)) return query(currentContext() ? args.map(inCallersContext) : args);
+    if (!watcherOf(self, own) && !turns.has(self)) return query(currentContext() ? args.map(inCallersContext) : args);
     const call = readCall(args);
     return answer(call, turns.take(self, () => {
-      const watcher = watcherNow();
+      const watcher = watcherOf(self, own);
       return watcher ? watched(self as Client, query as Query, call, watcher, watcher === own) : query(call.args);
     }));
   });

@@ -38,27 +38,26 @@ export function pass<T>(passage: Passage, req: IncomingMessage, res: ServerRespo
   const heldBack: (() => unknown)[] = [];
   let head: Head | undefined;
   let bytesLeft = Infinity;
-  let storing = false;
-  let stored = false;
+  let state: "copying" | "storing" | "stored" = "copying";
   let stopPretending: (() => void) | undefined;
 
   function add(args: unknown[]): void {
-    if (storing) return;
+    if (state !== "copying") return;
     const bytes = bytesOf(args);
     if (!res.headersSent) res.writeHead(res.statusCode);
     passage.add(bytes);
     bytesLeft -= bytes.length;
   }
 
-  function afterStoring(call: () => unknown): void {
+  function afterStoring(call: () => unknown, isEarly = false): void {
     heldBack.push(call);
-    if (storing) return;
-    storing = true;
+    if (state !== "copying") return;
+    state = "storing";
     // After an error that follows the response, Express destroys the socket, from which that would have left by now.
     const { socket } = res;
     const unpatch = socket && patch(socket, { destroy: (error?: Error) => (heldBack.push(() => setImmediate(() => socket.destroy(error))), socket) });
-    inContext(undefined, () => void passage.end(head, !stopPretending).then(() => {
-      stored = true;
+    inContext(undefined, () => void passage.end(head, isEarly).then(() => {
+      state = "stored";
       stopPretending?.();
       unpatch?.();
       req.resume();
@@ -77,13 +76,13 @@ export function pass<T>(passage: Passage, req: IncomingMessage, res: ServerRespo
     write(...args: unknown[]) {
       add(args);
       // With its last byte, the client would have the whole response.
-      if (stored || (!storing && (bytesLeft > 0 || !passage.recording))) return write.apply(res, args);
+      if (state === "stored" || (state === "copying" && (bytesLeft > 0 || !passage.recording))) return write.apply(res, args);
       if (typeof args.at(-1) === "function") process.nextTick(args.pop() as () => void);
-      afterStoring(() => write.apply(res, args));
+      afterStoring(() => write.apply(res, args), true);
       return true;
     },
     end(...args: unknown[]) {
-      if (stored) return end.apply(res, args);
+      if (state === "stored") return end.apply(res, args);
       if (!res.headersSent && needsLength(res)) res.setHeader("Content-Length", bytesOf(args).length);
       add(args);
       stopPretending ??= pretend(res, { writableEnded: true });

@@ -33,8 +33,8 @@ export interface AbandonedOptions extends LeaseSettings, TransactionSettings {
   isFinal?: IsFinal;
 }
 
-const limit = must("a positive integer", (value) => Number.isSafeInteger(value) && (value as number) > 0);
-const RULES = { ...LEASE_RULES, ...TRANSACTION_RULES, kind: checkText, limit, maxAge: INTERVAL, isFinal: FUNCTION };
+const COUNT = must("a positive integer", (value) => Number.isSafeInteger(value) && (value as number) > 0);
+const RULES = { ...LEASE_RULES, ...TRANSACTION_RULES, kind: checkText, limit: COUNT, maxAge: INTERVAL, isFinal: FUNCTION };
 
 type Resume = (lease: never, input: GuardInput) => unknown;
 type Counts = Record<"completed" | "failed" | "overdue", number>;
@@ -92,8 +92,11 @@ async function complete<Db>(database: Database<Db>, options: AbandonedOptions, n
   if (!row) return false;
   const held = new HeldLease(database, { ...options, route: work }, name, row);
   const { kind, http, request } = held.progress;
-  if (kind !== options.kind) await held.release();
-  else if (http) await resumeRoute(held, options.isFinal, http, work as RouteHandler<Db>);
+  if (kind !== options.kind) {
+    await held.release();
+    return false;
+  }
+  if (http) await resumeRoute(held, options.isFinal, http, work as RouteHandler<Db>);
   else await runJob(held, fromJson(request), work as (lease: Lease<Db>) => unknown);
-  return kind === options.kind;
+  return true;
 }

@@ -80,7 +80,7 @@ once.withResult = async function withResult<T, Db = pg.ClientBase>(
   const wait = `${Math.ceil(Math.min(options.timeoutMs ?? DEFAULT_TIMEOUT_MS, 2 ** 31 - 1))} ms`;
   return transact(toDatabase(source), { ...options, holder: WITHOUT_LEASE }, async (transaction) => {
     const row = (await transaction.begin(idemBegin({ ...claim, wait })))!;
-    if (row.outcome !== "new") return replayOf<T>(row);
+    if (row.outcome !== "new") return resultOrRefusal<T>(row);
     if (row.attempt !== "1") throw new InProgress("the key's lease was abandoned");
 
     let response: string | null = null;
@@ -131,13 +131,13 @@ export async function leased<T, Db = pg.ClientBase>(
   const nested = insideTransaction();
   if (nested) warn(`leased was called inside a guarded transaction, which holds a connection meanwhile and does not undo it: ${USE_THE_ROUTE}`);
   const row = await begin(database, options, { ...claim, wait }, saved);
-  if (row.outcome !== "new") return replayOf<T>(row, nested ? `, and it may be the guard around this call: ${USE_THE_ROUTE}` : "");
+  if (row.outcome !== "new") return resultOrRefusal<T>(row, nested ? `, and it may be the guard around this call: ${USE_THE_ROUTE}` : "");
   const held = new HeldLease(database, options, { key: claim.key, scope: claim.scope }, row);
   return { result: await runJob(held, kind === undefined ? options.request : fromJson(saved.request), work, saved) as AsJson<T>, replayed: false };
 }
 
 /** For any outcome but "new". */
-function replayOf<T>({ outcome, response }: Row, hint = ""): Done<T> {
+function resultOrRefusal<T>({ outcome, response }: Row, hint = ""): Done<T> {
   if (outcome === "replay") return { result: fromJson(response) as AsJson<T>, replayed: true };
   if (outcome === "interrupted") throw new Interrupted("an earlier attempt spent the key and left no result, so the work is not repeated");
   throw new InProgress(`another attempt holds the key${hint}`);
