@@ -22,9 +22,9 @@ from ._sql.errors import (
 )
 from ._sql.install import install
 
-_jobs = Jobs[object, KeyState, Completion](PsycopgDatabase, is_async=lambda db: False)
-once, leased, lookup = _jobs.once, _jobs.leased, _jobs.lookup
-complete_abandoned = _jobs.complete_abandoned
+_api = Jobs[object, KeyState, Completion](PsycopgDatabase, is_async=lambda db: False)
+once, leased, lookup = _api.once, _api.leased, _api.lookup
+complete_abandoned = _api.complete_abandoned
 
 __all__ = [
     "AsyncLease",

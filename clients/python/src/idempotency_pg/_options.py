@@ -1,7 +1,9 @@
 """The options of every guard, with their defaults and their rules. docs/http.md explains them."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Literal, TypedDict, cast, get_args
 
@@ -115,7 +117,19 @@ def checked(allowed: Any, given: Mapping[str, object], **own: object) -> Options
         raise ValueError("key needs the option ttl, since a sender may retry for days.")
     if "header" in known and not callable(chosen.get("request", callable)):
         raise TypeError(f"request must be a function, not {chosen['request']!r}.")
+    if callable(report := chosen.get("on_outcome")) and takes_one(report):
+        chosen["on_outcome"] = lambda outcome, details: report(outcome)
     return cast(Options, _DEFAULTS | chosen)
+
+
+def takes_one(function: Callable[..., object]) -> bool:
+    """Whether a function of the application's can be called with one argument."""
+    try:
+        with suppress(ValueError):  # Some built-in functions have no signature.
+            inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    return True
 
 
 def seconds(length: timedelta | None) -> float:

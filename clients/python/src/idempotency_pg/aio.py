@@ -12,11 +12,11 @@ from ._lease.public import AsyncLease as Lease
 
 __all__ = ["Lease", "complete_abandoned", "leased", "lookup", "once", "provider_key", "spend"]
 
-_jobs = Jobs[Any, Pending[KeyState], Pending[Completion]](
+_api = Jobs[Any, Pending[KeyState], Pending[Completion]](
     lambda db: PsycopgDatabase(db, is_async=True), is_async=lambda db: True
 )
-once, leased, lookup = _jobs.once, _jobs.leased, _jobs.lookup
-complete_abandoned = _jobs.complete_abandoned
+once, leased, lookup = _api.once, _api.leased, _api.lookup
+complete_abandoned = _api.complete_abandoned
 
 
 async def provider_key(name: str) -> str | None:

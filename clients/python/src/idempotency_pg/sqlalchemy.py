@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 __all__ = ["complete_abandoned", "leased", "lookup", "once"]
 
-_jobs = Jobs["_Sync | _Async", Any, Any](SessionDatabase, is_async)
-once, leased, complete_abandoned = _jobs.once, _jobs.leased, _jobs.complete_abandoned
+_api = Jobs["_Sync | _Async", Any, Any](SessionDatabase, is_async)
+once, leased, complete_abandoned = _api.once, _api.leased, _api.complete_abandoned
 
 
 @overload
@@ -31,4 +31,4 @@ def lookup(session: "_Sync", key: str, *, scope: str) -> KeyState: ...
 def lookup(session: "_Async", key: str, *, scope: str) -> Pending[KeyState]: ...
 def lookup(session: "_Sync | _Async", key: str, *, scope: str) -> Any:
     """Like `idempotency_pg.lookup`."""
-    return _jobs.lookup(session, key, scope=scope)
+    return _api.lookup(session, key, scope=scope)

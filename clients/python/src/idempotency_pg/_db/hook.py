@@ -91,7 +91,10 @@ def commit(link: Link, send: Send, roll_back: Send) -> None:
     try:
         if watch:
             watch.before_commit(link)
-        spender.commit(link, send) if spender else send()
+        if spender:
+            spender.commit(link, send)
+        else:
+            send()
     except Exception as error:
         on_error(link, error)
         if not link.is_idle():

@@ -26,7 +26,7 @@ class Watch:
     db: Database
 
     def __init__(self, name: str, options: Options) -> None:
-        self.name, self.options, self.policy = name, options, options["other_connections"]
+        self.name, self.policy = name, options["other_connections"]
         self.outer: Watch | None = context().watch
         self.has_started = self.is_active = False
         self.first_error: BaseException | None = None

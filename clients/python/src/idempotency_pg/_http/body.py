@@ -29,8 +29,9 @@ def decompress(body: bytes, coding: str, limit: int) -> bytes:
     coding = coding.strip().lower() or "identity"
     if body and coding != "identity":
         if coding not in _DECOMPRESSORS:
-            detail, known = "The content coding must be gzip, deflate or br.", "gzip, deflate, br"
-            raise refusal("body-unsupported", detail, {"Accept-Encoding": known})
+            detail = "The content coding must be gzip, deflate or br."
+            headers = {"Accept-Encoding": ", ".join(_DECOMPRESSORS)}
+            raise refusal("body-unsupported", detail, headers)
         try:
             body = _DECOMPRESSORS[coding](body, limit + 1)
         except (EOFError, gzip.BadGzipFile, zlib.error, brotli.error) as error:

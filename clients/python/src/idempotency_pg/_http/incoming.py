@@ -33,8 +33,12 @@ class Incoming(ABC):
     @abstractmethod
     def target(self) -> Target: ...
 
+    @property
+    def may_be_guarded(self) -> bool:
+        return self.may_have_key and self.request.method not in SAFE_METHODS
+
     async def is_for_middleware(self) -> bool:
-        if self.request.method in SAFE_METHODS or not self.may_have_key:
+        if not self.may_be_guarded:
             return False
         if callable(skip := self.options["skip"]):
             return not await self.ask(skip)

@@ -1,6 +1,5 @@
 """What every runner does with a request: it claims the key, refuses or replays, and reports."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -108,7 +107,7 @@ class Runner:
             (key, scope, *_), (method, path, _query) = self.arguments, self.stored.target
             details = OutcomeDetails(key, scope, method, path.decode("latin-1"), self.status)
             try:
-                function(self.outcome) if takes(function, 1) else function(self.outcome, details)
+                function(self.outcome, details)
             except Exception:
                 # The work may have committed, so the response has to go out.
                 logger.exception("on_outcome failed.")
@@ -213,16 +212,6 @@ class RouteRunner(Runner, ABC):
     async def _start_over(self) -> None:
         await self.db.end()
         self.db = self.db.afresh()
-
-
-def takes(function: Callable[..., object], count: int) -> bool:
-    """Whether a function of the application's can be called with that many arguments."""
-    try:
-        with suppress(ValueError):  # Some built-in functions have no signature.
-            inspect.signature(function).bind(*[None] * count)
-    except TypeError:
-        return False
-    return True
 
 
 def not_committed(error: Exception) -> Exception:

@@ -85,15 +85,16 @@ async def _recover(
     watch = Watch(f"The job for the kind {options['kind']!r}", options)
     held = LeaseWithSteps(db, options, claim, None, watch)
     work = held.progress.work
-    if work.get("kind") == options["kind"] and "http" not in work:
+    if work.get("kind") != options["kind"]:
+        await held.release()
+        return None
+    if "http" not in work:
         held.request = from_json(work.get("request"))
         return held
-    if work.get("kind") == options["kind"] and to_answer:
+    if to_answer:
         return LeasedRoute(to_answer, db, options, claim, KeptRequest.of(work["http"]), watch)
     await held.release()
-    if work.get("kind") == options["kind"]:
-        raise TypeError(
-            "This key belongs to a route. Import complete_abandoned from the module of its"
-            " framework, such as idempotency_pg.fastapi."
-        )
-    return None
+    raise TypeError(
+        "This key belongs to a route. Import complete_abandoned from the module of its"
+        " framework, such as idempotency_pg.fastapi."
+    )

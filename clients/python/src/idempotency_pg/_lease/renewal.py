@@ -24,6 +24,8 @@ class Renewal:
         self.lost: LeaseLost | None = None
 
     def start(self) -> None:
+        if time.monotonic() >= self._deadline:
+            return
         if isinstance(self._stop, asyncio.Event):
             # In the application's context, a renewal would be taken for one of its statements.
             self._worker = Context().run(asyncio.create_task, self._run())

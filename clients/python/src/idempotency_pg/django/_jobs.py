@@ -16,14 +16,14 @@ from .._lease.public import Lease
 from .._options import CompletionOptions, LeasedOptions, OnceOptions
 from ._response import to_answer
 
-_jobs = Jobs[str, KeyState, Completion](DjangoDatabase, lambda using: False, to_answer)
+_api = Jobs[str, KeyState, Completion](DjangoDatabase, lambda using: False, to_answer)
 
 
 def once(
     key: Key, *, scope: Key, using: str = "default", **options: Unpack[OnceOptions]
 ) -> Block[Attempt, Any]:
     """Like `idempotency_pg.once`, as an atomic block."""
-    return _jobs.once(using, key, scope=scope, **options)
+    return _api.once(using, key, scope=scope, **options)
 
 
 def leased(
@@ -35,12 +35,12 @@ def leased(
     **options: Unpack[LeasedOptions],
 ) -> Block[Lease, Any]:
     """Like `idempotency_pg.leased`. It refuses to run in any atomic block but a TestCase's."""
-    return _jobs.leased(using, key, scope=scope, lease=lease, **options)
+    return _api.leased(using, key, scope=scope, lease=lease, **options)
 
 
 def lookup(key: str, *, scope: str, using: str = "default") -> KeyState:
     """Like `idempotency_pg.lookup`."""
-    return _jobs.lookup(using, key, scope=scope)
+    return _api.lookup(using, key, scope=scope)
 
 
 def complete_abandoned(
@@ -52,4 +52,4 @@ def complete_abandoned(
     **options: Unpack[CompletionOptions],
 ) -> Completion:
     """Like `idempotency_pg.complete_abandoned`. For a view's key, return an HttpResponse."""
-    return _jobs.complete_abandoned(using, function, kind=kind, lease=lease, **options)
+    return _api.complete_abandoned(using, function, kind=kind, lease=lease, **options)

@@ -14,7 +14,7 @@ from django.utils.module_loading import import_string
 
 from .._coroutines import run_now
 from .._db.django.database import DjangoDatabase, is_in_own_transaction
-from .._http.incoming import SAFE_METHODS, Incoming
+from .._http.incoming import Incoming
 from .._http.middleware import Copier, Passage, middleware_options
 from .._http.problem import refuse
 from .._options import FUNCTIONS
@@ -56,7 +56,7 @@ class IdempotencyMiddleware:
 
     def __call__(self, request: HttpRequest) -> Any:
         incoming = DjangoIncoming(request, self._options, for_view=False)
-        if request.method in SAFE_METHODS or not incoming.may_have_key:
+        if not incoming.may_be_guarded:
             return self.get_response(request)
         if self._is_async:
             return self._respond_async(incoming)

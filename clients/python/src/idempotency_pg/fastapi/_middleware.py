@@ -53,6 +53,8 @@ class IdempotencyMiddleware:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         incoming = Replaying(scope, receive, self._options)
+        if not incoming.may_be_guarded:
+            return await self.app(scope, receive, send)
         passage, app = Passage(incoming, self._db), self.app
         if await incoming.is_for_middleware() and not has_own_guard(scope):
             try:

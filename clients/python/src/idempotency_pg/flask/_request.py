@@ -7,13 +7,13 @@ from urllib.parse import urlencode
 from .._http.body import check_size, read_stream
 from .._http.incoming import Incoming
 from .._http.request import MULTIPART, StoredRequest, Target, read_request, sent_path
-from .._http.runner import takes
+from .._options import takes_one
 from .._sql.errors import IdempotencyError
 
 
 class FlaskIncoming(Incoming):
     async def ask(self, function: Callable[..., object]) -> object:
-        return function(self.request) if takes(function, 1) else function()
+        return function(self.request) if takes_one(function) else function()
 
     def target(self) -> Target:
         request = self.request
